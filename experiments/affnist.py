@@ -17,7 +17,7 @@ from capsjax.storage.files import as_path
 from capsjax.studies import Published, Request, Study
 from capsjax.studies.comparison import ComparisonConfig, comparison
 from capsjax.studies.data import load_requested
-from capsjax.studies.recipes import PAPER, QUICK, SMALL, quick_rates
+from capsjax.studies.recipes import LONG, PAPER, QUICK, SMALL, own_rates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +89,7 @@ def run(request: Request[AffnistConfig]) -> dict[str, Any]:
 
 CANVAS = {"shift": affine.MARGIN, "baseline": "affnist_cnn"}
 SHORT = {"steps": 1000, "batch_size": 64, "validation_examples": 1000, "checkpoint_every": 50}
+LONGER = {"steps": 3000, "validation_examples": 5000, "checkpoint_every": 250}
 
 STUDY = Study(
     name="affnist",
@@ -96,13 +97,14 @@ STUDY = Study(
     config=AffnistConfig,
     presets={
         "quick": QUICK | SMALL | CANVAS | SHORT,
+        "long": LONG | SMALL | CANVAS | SHORT | LONGER,
         # The paper stopped its CapsNet early, at this accuracy on translated digits.
         "paper": PAPER
         | CANVAS
         | {"validation_examples": 5000, "stop_at": 0.9923, "checkpoint_every": 500},
     },
     run=run,
-    adjustments=quick_rates(capsnet=3e-3, affnist_cnn=9e-3),
+    adjustments=own_rates(capsnet=3e-3, affnist_cnn=9e-3),
     published=[
         Published(0.21, settings={"model": "capsnet"}),
         Published(0.34, settings={"model": "affnist_cnn"}),

@@ -13,7 +13,7 @@ from capsjax.studies.classifier import ClassifierConfig
 from capsjax.studies.comparison import comparison
 from capsjax.studies.data import load_requested
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK, SMALL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +47,13 @@ CIFAR = {"dataset": "cifar10", "crop": 24, "leaky": True}
 FULL = CIFAR | {"primary_types": 64, "steps": 600_000, "ensemble": 7}
 AUTHORS_INPUT = {"flip": True, "brightness": 63 / 255, "contrast": 0.8, "standardize": True}
 SHORT = {"primary_types": 16, "steps": 1000, "ensemble": 2, "flip": True, "standardize": True}
+SINGLE = {
+    "dataset": "cifar10",
+    "crop": 28,
+    "flip": True,
+    "epochs": 10.0,
+    "validation_examples": 5000,
+}
 
 STUDY = Study(
     name="cifar10",
@@ -54,6 +61,7 @@ STUDY = Study(
     config=EnsembleConfig,
     presets={
         "quick": QUICK | SMALL | CIFAR | SHORT,
+        "best": BEST | SINGLE,
         "paper": PAPER | FULL,
         "official": OFFICIAL | FULL | AUTHORS_INPUT | {"padding": "SAME", "reconstruction": False},
     },

@@ -3,7 +3,7 @@
 from capsjax import cli
 from capsjax.studies import Study
 from capsjax.studies.classifier import ClassifierConfig, run_classifier
-from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK
+from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK
 
 DATA = {"dataset": "fashion_mnist", "shift": 2}
 
@@ -11,7 +11,14 @@ STUDY = Study(
     name="fashion_mnist",
     summary=__doc__,
     config=ClassifierConfig,
-    presets={"quick": QUICK | DATA, "paper": PAPER | DATA, "official": OFFICIAL | DATA},
+    presets={
+        "quick": QUICK | DATA,
+        "best": BEST
+        | DATA
+        | {"shift": 1, "flip": True, "epochs": 10.0, "validation_examples": 5000},
+        "paper": PAPER | DATA,
+        "official": OFFICIAL | DATA,
+    },
     run=run_classifier,
 )
 

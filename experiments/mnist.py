@@ -4,7 +4,7 @@ from capsjax import cli
 from capsjax.studies import Published, Study
 from capsjax.studies.classifier import ClassifierConfig, run_classifier
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK
+from capsjax.studies.recipes import BEST, LONG, OFFICIAL, PAPER, QUICK, SMALL
 
 
 def _capsnet(iterations: int, decoder: bool, error: float, deviation: float) -> Published:
@@ -20,12 +20,19 @@ TABLE_1 = (
     Published(0.0039, f"{SABOUR}, Table 1", {"model": "cnn"}),
 )
 
+DISTORTED = {"shift": 2, "rotation": 12.0, "zoom": 0.12}
+# The pretrained model is for looking at, so its drawings count for more.
+PRETRAINED = {"epochs": 15.0, "batch_size": 64, "reconstruction_weight": 0.002}
+
 STUDY = Study(
     name="mnist",
     summary=__doc__,
     config=ClassifierConfig,
     presets={
         "quick": QUICK | {"shift": 2},
+        "long": LONG | {"shift": 2, "epochs": 18.0},
+        "best": BEST | DISTORTED | {"epochs": 24.0},
+        "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},
     },

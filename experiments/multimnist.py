@@ -12,7 +12,7 @@ from capsjax.data.multimnist import MultiMnist
 from capsjax.studies import Published, Request, Study
 from capsjax.studies.comparison import ComparisonConfig, comparison
 from capsjax.studies.data import load_requested
-from capsjax.studies.recipes import PAPER, QUICK, SMALL, quick_rates
+from capsjax.studies.recipes import LONG, PAPER, QUICK, SMALL, own_rates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +21,9 @@ class OverlapConfig(ComparisonConfig):
 
     partners: int = option(1000, "Training images made from each digit.", at_least=1)
     test_partners: int = option(1000, "Test images made from each test digit.", at_least=1)
+    equal_time: bool = option(
+        False, "Train the baseline again, for as long as the model took.", identity=False
+    )
 
 
 def overlapping(digits: Dataset, config: OverlapConfig) -> Dataset:
@@ -40,7 +43,12 @@ def run(request: Request[OverlapConfig]) -> dict[str, Any]:
     request, digits = load_requested(request, whole_test=True)
     dataset = overlapping(digits, request.config)
     with comparison(request, dataset) as study:
-        main, *_ = [study.train(model, model=model) for model in request.config.models]
+        main, *baselines = [study.train(model, model=model) for model in request.config.models]
+        for baseline in baselines if request.config.equal_time else []:
+            pace = baseline.result["steps"] / baseline.result["training_seconds"]
+            steps = max(1, round(pace * main.result["training_seconds"]))
+            model = baseline.run.config["model"]
+            study.train(f"{model}-for-{steps}-steps", model=model, steps=steps, epochs=None)
 
         def draw(gallery: Gallery) -> None:
             from capsjax.analysis.segmentation import draw_segmentation
@@ -52,17 +60,19 @@ def run(request: Request[OverlapConfig]) -> dict[str, Any]:
 
 
 PAIRS = {"baseline": "multimnist_cnn", "multi_label": True, "dropout": 0.0}
+NARROW = SMALL | PAIRS | {"batch_size": 64}
 
 STUDY = Study(
     name="multimnist",
     summary=__doc__,
     config=OverlapConfig,
     presets={
-        "quick": QUICK | SMALL | PAIRS | {"steps": 1200, "batch_size": 64, "test_partners": 1},
+        "quick": QUICK | NARROW | {"steps": 1200, "test_partners": 1},
+        "long": LONG | NARROW | {"steps": 5000, "test_partners": 5, "equal_time": True},
         "paper": PAPER | PAIRS | {"decay_steps": 20_000},
     },
     run=run,
-    adjustments=quick_rates(capsnet=3e-3, multimnist_cnn=9e-3),
+    adjustments=own_rates(capsnet=3e-3, multimnist_cnn=9e-3),
     published=[Published(0.052, settings={"model": "capsnet", "routing_iters": 3})],
 )
 

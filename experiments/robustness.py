@@ -14,7 +14,7 @@ from capsjax.console import say
 from capsjax.studies import Request, Study
 from capsjax.studies.comparison import ComparisonConfig, comparison
 from capsjax.studies.data import load_requested
-from capsjax.studies.recipes import PAPER, QUICK, SMALL, quick_rates
+from capsjax.studies.recipes import PAPER, QUICK, SMALL, own_rates
 
 
 def draw(found: dict[str, dict[str, Response]], image: np.ndarray, gallery: Gallery) -> None:
@@ -101,7 +101,7 @@ STUDY = Study(
         "paper": PAPER | {"shift": 2},
     },
     run=run,
-    adjustments=quick_rates(capsnet=3e-3, pooled_cnn=3e-3),
+    adjustments=own_rates(capsnet=3e-3, pooled_cnn=3e-3),
 )
 
 if __name__ == "__main__":

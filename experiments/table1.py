@@ -14,7 +14,7 @@ from capsjax.studies import Request, Study
 from capsjax.studies.comparison import Comparison, ComparisonConfig, comparison
 from capsjax.studies.data import load_requested
 from capsjax.studies.published import matching
-from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK, quick_rates
+from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK, own_rates
 from experiments.mnist import TABLE_1
 
 
@@ -125,7 +125,7 @@ STUDY = Study(
     config=SweepConfig,
     presets={"quick": QUICK | TABLE | SHORT, "paper": PAPER | TABLE, "official": OFFICIAL | TABLE},
     run=run,
-    adjustments=quick_rates(capsnet=9e-3, cnn=3e-3),
+    adjustments=own_rates(capsnet=9e-3, cnn=3e-3),
     published=TABLE_1,
     published_data="mnist",
 )

@@ -5,6 +5,19 @@ from typing import Any
 QUICK: dict[str, Any] = {"steps": 300, "learning_rate": 2e-3, "warmup_steps": 30}
 """A short cosine schedule of our own."""
 
+LONG: dict[str, Any] = {"learning_rate": 2e-3, "warmup_steps": 200, "log_every": 50}
+"""The same schedule for runs of up to an hour on one core. Each study gives the length."""
+
+BEST: dict[str, Any] = LONG | {
+    "model": "efficient",
+    "decoder_sizes": (128, 256),
+    "batch_size": 64,
+    "learning_rate": 4e-3,
+    "weight_decay": 0.05,
+    "checkpoint_every": 1000,
+}
+"""The most accurate capsule model that we have, for as long."""
+
 PAPER: dict[str, Any] = {
     "steps": 300_000,
     "learning_rate": 1e-3,
@@ -33,6 +46,10 @@ ADJUSTMENTS: list[tuple[dict[str, Any], dict[str, Any]]] = [
 """What a model or a rule wants in every study. A flag still overrides it."""
 
 
-def quick_rates(**rates: float) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    """A study's `adjustments` that give each model its own learning rate in `quick`."""
-    return [({"preset": "quick", "model": name}, {"learning_rate": x}) for name, x in rates.items()]
+def own_rates(**rates: float) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """A study's `adjustments` that give each model its own learning rate in `quick` and `long`."""
+    return [
+        ({"preset": preset, "model": model}, {"learning_rate": rate})
+        for preset in ("quick", "long")
+        for model, rate in rates.items()
+    ]
