@@ -13,6 +13,7 @@ from capsjax.config import option
 from capsjax.data import Arrays, Examples, pairs
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ROUTERS
+from capsjax.models.network import BASELINES
 from capsjax.studies import Request, Study
 from capsjax.studies.classifier import ClassifierConfig
 from capsjax.studies.comparison import Comparison, comparison
@@ -53,7 +54,7 @@ def train_row(study: Comparison, rule: str, affine: Examples) -> dict[str, Any]:
 def run(request: Request[RulesConfig]) -> dict[str, Any]:
     request, dataset = load_requested(request)
     config = request.config
-    if config.network.model.endswith("cnn"):
+    if config.network.model in BASELINES:
         raise CapsjaxError(f"--model={config.network.model} has no routing to compare.")
     asked = [config.network.routing] if "routing" in request.given else []
     rules = list(dict.fromkeys([*([*asked, *config.rules] or ROUTERS.names()), "uniform"]))

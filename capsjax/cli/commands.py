@@ -40,16 +40,15 @@ def report(config: ReportConfig, runs: list[str]) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class ExportConfig(Config):
+class ExportConfig(predicting.TrainedConfig):
     """The export."""
 
-    workdir: str | None = option(None, "The run directory.")
     output: str | None = option(None, "The folder to write. By default export/ in the run.")
 
 
 def export(config: ExportConfig) -> None:
     """Writes a run's model as StableHLO, for any batch size and for use without capsjax."""
-    run, folder = predicting.open_run(config.workdir), config.output or f"{config.workdir}/export"
+    run, folder = config.load(), config.output or f"{config.workdir or '.'}/export"
     run.export(folder)
     say(f"Wrote model.jaxexport, model.stablehlo and model.json to {as_path(folder)}")
 

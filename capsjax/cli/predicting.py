@@ -14,20 +14,39 @@ from capsjax.config import Config, option
 from capsjax.console import counted, say
 from capsjax.data.own import SourceConfig
 from capsjax.errors import CapsjaxError
-from capsjax.inference import Prediction, Run, load
+from capsjax.inference import Prediction, Run, load, load_pretrained
+from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.scoring import THRESHOLD
 from capsjax.storage.files import as_path, write_file, write_json
 from capsjax.studies.comparison import as_table
 
-_WORKDIR = "The run directory."
 _THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
 
 
 @dataclasses.dataclass(frozen=True)
-class PredictConfig(Config):
+class TrainedConfig(Config):
+    """Which trained model."""
+
+    workdir: str | None = option(None, "The run directory.")
+    pretrained: str | None = option(
+        None, "A model that ships with capsjax, in place of a run.", choices=PRETRAINED
+    )
+
+    def load(self) -> Run:
+        """The model that the flags name."""
+        if self.workdir and self.pretrained:
+            raise CapsjaxError("Give --workdir or --pretrained, not both.")
+        if self.pretrained:
+            return load_pretrained(self.pretrained)
+        if not self.workdir:
+            raise CapsjaxError("Name the run with --workdir, or try --pretrained=mnist.")
+        return load(self.workdir)
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictConfig(TrainedConfig):
     """The predictions."""
 
-    workdir: str | None = option(None, _WORKDIR)
     output: str | None = option(None, "Write this CSV file instead of a table.")
     top_k: int = option(1, "Give this many classes for each input, the best first.", at_least=1)
     threshold: float | None = option(None, _THRESHOLD, at_least=0, at_most=1)
@@ -37,10 +56,9 @@ class PredictConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True)
-class EvaluateConfig(Config):
+class EvaluateConfig(TrainedConfig):
     """The evaluation."""
 
-    workdir: str | None = option(None, _WORKDIR)
     output: str | None = option(None, "Write the figures to this JSON file too.")
     split: str | None = option(
         None,
@@ -51,16 +69,9 @@ class EvaluateConfig(Config):
     data: SourceConfig = dataclasses.field(default_factory=SourceConfig)
 
 
-def open_run(workdir: str | None) -> Run:
-    """The run that `--workdir` names."""
-    if not workdir:
-        raise CapsjaxError("Name the run with --workdir.")
-    return load(workdir)
-
-
 def predict(config: PredictConfig, paths: list[str]) -> None:
     """Classifies image files, folders of them, and .npz arrays."""
-    run = open_run(config.workdir)
+    run = config.load()
     if not paths:
         raise CapsjaxError("Name the files or folders to classify, after the flags.")
     if config.output and as_path(config.output) in map(as_path, paths):
@@ -85,9 +96,7 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
 def evaluate(config: EvaluateConfig) -> None:
     """Scores a run on labelled data, with each class's precision and recall."""
     source = config.data.to_dict()
-    result = open_run(config.workdir).evaluate(
-        split=config.split, threshold=config.threshold, **source
-    )
+    result = config.load().evaluate(split=config.split, threshold=config.threshold, **source)
     part = "" if result["split"] == "all" else f" of the {result['split']} split"
     say(as_table(result["classes"]))
     say(f"Accuracy: {result['accuracy']:.2%} on {counted(result['examples'], 'example')}{part}")

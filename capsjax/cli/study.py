@@ -25,12 +25,14 @@ class _Launch(Config):
 def main(study: Study, arguments: Sequence[str] | None = None) -> None:
     """Runs `study` as the flags in `arguments` say. By default they are the command line's."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    named = [x.removeprefix("--preset=") for x in arguments if x.startswith("--preset=")]
+    preset = named[-1] if named else _Launch.preset
     usage = (
         f"{study.summary}\n\nUsage: {study.program} [flags]\n"
-        f"Presets: {', '.join(study.presets)}. The defaults below are those of quick."
+        f"Presets: {', '.join(study.presets)}. The defaults below are those of {preset}."
     )
     with reporting_errors():
-        configs = (_Launch(), study.request().config, ProcessConfig())
+        configs = (_Launch(preset), study.request(preset).config, ProcessConfig())
         (launch, given, process), rest = flags.parse(arguments, configs, usage)
         if rest:
             raise CapsjaxError(f"Unexpected argument '{rest[0]}'. Flags look like --name=value.")

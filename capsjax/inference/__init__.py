@@ -1,6 +1,7 @@
 """Loads a run, and predicts, evaluates or exports with it."""
 
 from capsjax.inference.loading import load
+from capsjax.inference.pretrained import load_pretrained
 from capsjax.inference.run import Prediction, Run
 
-__all__ = ["Prediction", "Run", "load"]
+__all__ = ["Prediction", "Run", "load", "load_pretrained"]

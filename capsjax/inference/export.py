@@ -21,6 +21,7 @@ def write_export(
     preprocessing: Preprocessing,
     class_names: Sequence[str],
     multi_label: bool,
+    framing: Callable | None,
 ) -> None:
     """Writes `function` of a batch of stored images, for any batch size, and its description."""
     dtype = np.uint8 if preprocessing.takes_bytes else np.float32
@@ -40,6 +41,8 @@ def write_export(
         "preprocessing": dataclasses.asdict(preprocessing) | {"is_inside_the_model": True},
         "versions": {"capsjax": capsjax.__version__, "jax": jax.__version__},
     }
-    if preprocessing.takes_bytes and preprocessing.image_shape[0] > 1:
+    if framing:
+        description["image_files"] = f"Prepare as {framing.__module__}.{framing.__name__} does."
+    elif preprocessing.takes_bytes and preprocessing.image_shape[0] > 1:
         description["image_files"] = _FROM_A_FILE
     write_json(folder / "model.json", description)

@@ -1,15 +1,18 @@
 """Files and folders as a run's inputs, a batch at a time."""
 
+import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
+from PIL import Image
 
 from capsjax.console import say
 from capsjax.data.catalog import DATASETS
+from capsjax.data.formats.images import UnreadableImage
 from capsjax.data.order import example_indices
 from capsjax.data.own import OwnDataConfig, SourceConfig, arrays, decoding, read_labelled
 from capsjax.data.own.folders import image_files
@@ -20,10 +23,15 @@ from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
 
 BATCH_SIZE = 128
+Framing = Callable[[Image.Image], Image.Image]
 
 
 def read_batches(
-    paths: Sequence[str | os.PathLike], shape: decoding.ImageShape, layout: str | None, skip: bool
+    paths: Sequence[str | os.PathLike],
+    shape: decoding.ImageShape,
+    layout: str | None,
+    skip: bool,
+    framing: Framing | None,
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Names and stored images. A name is a path as it was given, or `ARCHIVE.npz[INDEX]`."""
     files = [entry for path in paths for entry in _files(os.fspath(path))]
@@ -38,15 +46,18 @@ def read_batches(
                 )
             )
         else:
-            _check_takes_pictures(shape)
-            images = decoding.readable(Pictures(places), shape, skip=skip)
+            images = decoding.readable(_taken(Pictures(places), shape, framing), shape, skip=skip)
             examples = ((names[index], image) for index, image in images)
         while batch := list(itertools.islice(examples, BATCH_SIZE)):
             yield [name for name, _ in batch], np.stack([image for _, image in batch])
 
 
 def read_examples(
-    config: SourceConfig, settings: Mapping[str, Any], shape: decoding.ImageShape, split: str | None
+    config: SourceConfig,
+    settings: Mapping[str, Any],
+    shape: decoding.ImageShape,
+    split: str | None,
+    framing: Framing | None,
 ) -> tuple[str, decoding.Decoded]:
     """One split of labelled data, and its name, for a run with these `settings` and `shape`."""
     trained = OwnDataConfig.from_dict(settings)
@@ -63,7 +74,7 @@ def read_examples(
         labelled = read_labelled(config.override(dataset=name))
     split = split or next((x for x in ("test", "validation") if x in labelled.splits), "all")
     if isinstance(labelled.inputs, Pictures):
-        _check_takes_pictures(shape)
+        labelled = dataclasses.replace(labelled, inputs=_taken(labelled.inputs, shape, framing))
     if (size := decoding.usual_size(labelled, 10**9)) != shape[:2]:
         say(f"Resizing from {size[0]}×{size[1]} to the run's {shape[0]}×{shape[1]}.")
 
@@ -81,9 +92,21 @@ def read_examples(
     )
 
 
-def _check_takes_pictures(shape: decoding.ImageShape) -> None:
+def _taken(pictures: Pictures, shape: decoding.ImageShape, framing: Framing | None) -> Pictures:
+    """The pictures as a run with this shape and framing opens them."""
     if shape[0] == 1:
         raise CapsjaxError("This run takes signals, not images. Pass them in a .npz file.")
+    if framing is None:
+        return pictures
+
+    def open_framed(item: Any) -> Image.Image:
+        picture = pictures.open(item)
+        try:
+            return framing(picture)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"Cannot use the image {item}: {error}.") from error
+
+    return Pictures(pictures.items, open_framed)
 
 
 def _files(given: str) -> list[tuple[str, epath.Path]]:

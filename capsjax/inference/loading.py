@@ -1,6 +1,8 @@
 """From a run directory to a `Run`."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
 
@@ -28,6 +30,13 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
         raise CapsjaxError(f"{directory} has no checkpoint, so there are no trained weights.")
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
+    return rebuild(stored, variables, model)
+
+
+def rebuild(
+    stored: Mapping[str, Any], variables: Mapping[str, Any], model: nn.Module | None = None
+) -> Run:
+    """The run that the contents of a `config.json` describe, with these variables."""
     class_names = stored.get("class_names", [])
     preprocessing = None
     if "preprocessing" in stored:
@@ -36,7 +45,7 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
         model = AutoencoderConfig.from_dict(stored["config"]).build(tuple(stored["image_shape"]))
     if model is None:
         if preprocessing is None or "model" not in stored["config"]:
-            raise CapsjaxError(f"The run in {directory} names no model. Pass yours as `model=`.")
+            raise CapsjaxError("This run names no model. Pass yours as `model=`.")
         network = NetworkConfig.from_dict(stored["config"])
         model = build_model(network, preprocessing.input_shape, len(class_names))
     return Run(model, variables, stored["config"], class_names, preprocessing)

@@ -18,7 +18,7 @@ from capsjax.data.own import SourceConfig
 from capsjax.errors import CapsjaxError
 from capsjax.inference import scoring
 from capsjax.inference.export import write_export
-from capsjax.inference.inputs import BATCH_SIZE, read_batches, read_examples
+from capsjax.inference.inputs import BATCH_SIZE, Framing, read_batches, read_examples
 from capsjax.models import Classification, TransformingAutoencoder
 from capsjax.routing import Routed
 from capsjax.storage.files import as_path
@@ -48,6 +48,7 @@ class Run:
         config: the run's settings, by the names of their flags.
         class_names: in the order of the scores.
         preprocessing: from stored pixels to the model's input. None if the run recorded none.
+        framing: prepares each image file before it is resized. Arrays are taken as they are.
     """
 
     model: nn.Module
@@ -55,6 +56,7 @@ class Run:
     config: Mapping[str, Any]
     class_names: list[str]
     preprocessing: Preprocessing | None
+    framing: Framing | None = None
 
     @property
     def has_decoder(self) -> bool:
@@ -80,7 +82,7 @@ class Run:
         """Classifies image files, folders and `.npz` arrays. It yields them batch by batch."""
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         shape, layout = self._recorded_preprocessing().image_shape, self.config.get("layout")
-        for names, images in read_batches(paths, shape, layout, skip_unreadable):
+        for names, images in read_batches(paths, shape, layout, skip_unreadable, self.framing):
             yield names, self.predict(images)
 
     def evaluate(
@@ -101,7 +103,7 @@ class Run:
         """
         shape = self._recorded_preprocessing().image_shape
         config = SourceConfig().override(data_dir=data_dir and os.fspath(data_dir), **source)
-        split, decoded = read_examples(config, self.config, shape, split)
+        split, decoded = read_examples(config, self.config, shape, split, self.framing)
         several = self.config.get("multi_label") or decoded.labelled.is_multi_label
         targets = decoded.labelled.targets(self.class_names, several or threshold is not None)
         examples = decoded.examples(np.arange(len(targets)), targets)
@@ -130,7 +132,9 @@ class Run:
 
         preprocessing = self._recorded_preprocessing()
         several = self.config.get("multi_label", False)
-        write_export(as_path(folder), outputs, preprocessing, self.class_names, several)
+        write_export(
+            as_path(folder), outputs, preprocessing, self.class_names, several, self.framing
+        )
 
     def classify(self, variables: Mapping[str, Any], images: Array) -> Classification:
         """All of the model's outputs for stored images, as a pure function."""

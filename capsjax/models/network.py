@@ -109,9 +109,12 @@ def _baseline(
     return build
 
 
-# The paper's MNIST baseline, the one in the authors' code, and the paper's for MultiMNIST.
-MODELS.register("cnn")(_baseline((256, 256, 128), (5, 5, 5), (328, 192), pooled=False))
-MODELS.register("pooled_cnn")(_baseline((512, 256), (5, 5), (1024,), pooled=True))
-MODELS.register("multimnist_cnn")(_baseline((512, 256), (9, 5), (1024,), pooled=True))
-# For affNIST the paper says only "a similar number of parameters", which this has at 40×40.
-MODELS.register("affnist_cnn")(_baseline((512, 256), (5, 5), (400,), pooled=True))
+BASELINES = {
+    "cnn": _baseline((256, 256, 128), (5, 5, 5), (328, 192), pooled=False),  # the paper's Table 1
+    "pooled_cnn": _baseline((512, 256), (5, 5), (1024,), pooled=True),  # the authors' code
+    "multimnist_cnn": _baseline((512, 256), (9, 5), (1024,), pooled=True),
+    # The paper says only "a similar number of parameters", which this has at 40×40.
+    "affnist_cnn": _baseline((512, 256), (5, 5), (400,), pooled=True),
+}
+for _name, _builder in BASELINES.items():
+    MODELS.register(_name)(_builder)

@@ -1,9 +1,10 @@
-"""Chooses a CapsNet of a sensible size for inputs of any size."""
+"""Chooses a network of a sensible size for inputs of any size."""
 
 import math
 from typing import Any
 
 from capsjax.convolution import output_size
+from capsjax.models.network import BASELINES
 
 _MOST_POSITIONS = 40 * 40
 _LONGEST_SIGNAL = 96
@@ -13,20 +14,38 @@ _MOST_DRAWN_VALUES = 64 * 64 * 3
 _RECONSTRUCTION_WEIGHT_TIMES_VALUES = 0.392
 # The paper's nine absent classes weigh 0.5 each. Many more at that weight silence every capsule.
 _WEIGHT_OF_ALL_ABSENT = 4.5
+# The sizes are a CapsNet's. Other models take only those that mean the same to them.
+_TAKEN_BY = {"matrix": ("stem",), **dict.fromkeys(BASELINES, ("stem", "conv_channels"))}
+_TAKEN_BY_OTHERS = (
+    "stem",
+    "down_weight",
+    "reconstruction",
+    "decoder_sizes",
+    "reconstruction_weight",
+)
 
 
 def fitting_options(
-    shape: tuple[int, int, int], classes: int, given: dict[str, Any]
+    model: str, shape: tuple[int, int, int], classes: int, given: dict[str, Any]
 ) -> dict[str, Any]:
-    """Options for inputs `(H, W, C)` that suit those already `given`.
+    """Options of `model` for inputs `(H, W, C)` that suit those already `given`.
 
     The routing weights grow with positions × types × classes. So a stem halves large inputs until
     they are about as large as a digit, and there are fewer types where there are many classes.
 
-    >>> options = fitting_options((224, 224, 3), 10, {})
+    >>> options = fitting_options("capsnet", (224, 224, 3), 10, {})
     >>> options["stem"], options["primary_types"]
     ((16, 32, 64), 14)
     """
+    options = _capsnet_options(shape, classes, given)
+    if model == "capsnet":
+        return options
+    return {name: options[name] for name in _TAKEN_BY.get(model, _TAKEN_BY_OTHERS)}
+
+
+def _capsnet_options(
+    shape: tuple[int, int, int], classes: int, given: dict[str, Any]
+) -> dict[str, Any]:
     # A signal's single row takes no part in any of this.
     sides = [side for side in shape[:2] if side > 1] or [1]
     most = _MOST_POSITIONS if len(sides) == 2 else _LONGEST_SIGNAL

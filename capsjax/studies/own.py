@@ -132,20 +132,7 @@ def _chosen(request: Request[OwnConfig], dataset: Dataset, labels: np.ndarray) -
     """The network and the schedule that suit the data. It says what it chose."""
     config, given = request.config, dict(request.given)
     shape = Preprocessing(dataset.image_shape, config.augmentation.crop).input_shape
-    chosen = fitting_options(shape, len(dataset.class_names), given)
-    if config.network.model != "capsnet":
-        kept = ["stem", "conv_channels"]
-        if config.network.model == "matrix":
-            kept = ["stem"]
-        elif not config.network.model.endswith("cnn"):
-            kept = [
-                "stem",
-                "down_weight",
-                "reconstruction",
-                "decoder_sizes",
-                "reconstruction_weight",
-            ]
-        chosen = {name: chosen[name] for name in kept}
+    chosen = fitting_options(config.network.model, shape, len(dataset.class_names), given)
     epoch = math.ceil(len(labels) / config.training.batch_size)
     if not {"steps", "epochs"} & given.keys():
         chosen["steps"] = max(_EPOCHS * epoch, _FEWEST_STEPS)

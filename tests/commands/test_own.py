@@ -163,7 +163,7 @@ def test_signals_with_several_labels_and_class_weights(command, tmp_path):
 @pytest.mark.parametrize("shape", [(8, 8, 1), (64, 64, 3), (224, 149, 3), (1, 16_000, 1)])
 def test_any_input_gets_a_small_network(shape, classes):
     model = build_model(
-        NetworkConfig.from_dict(fitting_options(shape, classes, {})), shape, classes
+        NetworkConfig.from_dict(fitting_options("capsnet", shape, classes, {})), shape, classes
     )
     shapes = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
     assert sum(x.size for x in jax.tree.leaves(shapes)) < 8e6

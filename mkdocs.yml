@@ -1,0 +1,55 @@
+site_name: capsjax
+site_description: Fast, exact capsule networks for JAX
+strict: true
+use_directory_urls: false  # so that the site opens from a disk too
+hooks: [scripts/site_pages.py]
+watch: [README.md, WORKSPACE.md, capsjax]
+
+nav:
+  - Home: README.md
+  - capsules.md
+  - pretrained.md
+  - your-data.md
+  - Studies: [experiments.md, results.md, data.md]
+  - Library: [library.md, research.md, performance.md, api.md]
+  - Running: [clusters.md, run-directory.md]
+  - Contributing: WORKSPACE.md
+not_in_nav: |
+  /capsjax/
+  /examples/
+  /LICENSE.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, toc.follow]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [scripts/site_docstrings.py]
+            heading_level: 2
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            show_signature_annotations: true
+            members_order: [__all__, source]
+            filters: ["!^_", "^__call__$", "!^setup$"]
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false}

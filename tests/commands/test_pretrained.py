@@ -1,0 +1,109 @@
+"""The model that ships in the package, and the framing of pictures for it."""
+
+import csv
+import json
+
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from benchmarks.photographs import STYLES, placed
+from capsjax.data import DataConfig, load_dataset
+from capsjax.data.digits import framed_digit
+from capsjax.errors import CapsjaxError
+from capsjax.inference import load_pretrained
+from experiments import mnist
+from tests.processes import ROOT
+
+DIGITS = load_dataset(DataConfig(dataset="mnist_sample")).train.batch(np.arange(10))["image"][
+    ..., 0
+]
+
+
+@pytest.fixture(scope="module")
+def run():
+    return load_pretrained("mnist")
+
+
+def likeness(picture, digit):
+    return np.corrcoef(np.ravel(framed_digit(picture)), digit.ravel())[0, 1]
+
+
+def test_it_is_small_and_accurate(run):
+    assert sum(x.stat().st_size for x in ROOT.glob("capsjax/inference/weights/*")) < 2e6
+    test = load_dataset(DataConfig(dataset="mnist_sample")).test.batch(np.arange(512))
+    assert np.mean(run.predict(test["image"]).labels == test["label"]) > 0.985
+
+
+def test_its_preset_made_it(run):
+    preset = mnist.STUDY.request("pretrained").config
+    stored = type(preset).from_dict(run.config)
+    assert (stored.identity(), stored.training.epochs) == (
+        preset.identity(),
+        preset.training.epochs,
+    )
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_it_reads_drawings_and_photographs(run, style, tmp_path):
+    random = np.random.default_rng(0)
+    for label, digit in enumerate(DIGITS):
+        STYLES[style](digit, random).save(tmp_path / f"{label}.png")
+    ((_, prediction),) = run.predict_files([tmp_path])
+    assert prediction.labels.tolist() == list(range(10))
+
+
+def test_a_digit_of_mnist_is_left_as_it_is_unless_it_is_off_centre():
+    for digit in DIGITS:
+        np.testing.assert_array_equal(framed_digit(Image.fromarray(digit)), digit)
+    assert likeness(Image.fromarray(np.roll(DIGITS[1], 5, axis=1)), DIGITS[1]) > 0.8
+
+
+def test_a_digit_may_be_cropped_to_its_ink():
+    for digit in DIGITS[[0, 3, 7]]:
+        picture = Image.fromarray(digit).resize((280, 280), Image.Resampling.BICUBIC)
+        ink = np.asarray(picture) > 100
+        tight = Image.fromarray(~ink).crop(Image.fromarray(ink).getbbox())
+        assert likeness(tight, digit) > 0.8
+
+
+def test_specks_and_the_edge_of_the_sheet_are_left_out():
+    ink = np.pad(placed(DIGITS[2], np.random.default_rng(0)), 60)
+    picture = Image.fromarray(np.uint8(220 - 150 * ink))
+    ImageDraw.Draw(picture).rectangle((0, 0, *picture.size), outline=30, width=20)
+    ImageDraw.Draw(picture).ellipse((40, 40, 46, 46), 70)
+    assert likeness(picture, DIGITS[2]) > 0.8
+
+
+@pytest.mark.parametrize("grain", [0, 8])
+@pytest.mark.parametrize("shape", [(1, 1), (28, 28), (300, 400)])
+def test_a_blank_picture_is_refused_by_name(run, tmp_path, shape, grain):
+    pixels = np.random.default_rng(0).normal(200, grain, shape)
+    Image.fromarray(np.uint8(pixels)).save(tmp_path / "blank.png")
+    with pytest.raises(CapsjaxError, match=r"blank\.png: nothing in it stands out"):
+        list(run.predict_files([tmp_path / "blank.png"]))
+
+
+def test_the_commands_take_it_in_place_of_a_run(command, tmp_path):
+    for label in (4, 9):
+        (tmp_path / f"data/{label}").mkdir(parents=True)
+        Image.fromarray(255 - DIGITS[label]).save(tmp_path / f"data/{label}/a.png")
+    assert command("capsjax", "predict", "--pretrained=mnist", "--output=o.csv", "data").status == 0
+    rows = csv.DictReader((tmp_path / "o.csv").read_text().splitlines())
+    assert [row["label"] for row in rows] == ["4", "9"]
+    assert "100.00%" in command("capsjax", "evaluate", "--pretrained=mnist", "--data_dir=data").out
+    assert command("capsjax", "export", "--pretrained=mnist").status == 0
+    assert "framed_digit" in json.loads((tmp_path / "export/model.json").read_text())["image_files"]
+    assert "not both" in command("capsjax", "predict", "--pretrained=mnist", "--workdir=x", "a").err
+    assert "one of mnist" in command("capsjax", "predict", "--pretrained=cifar", "a").err
+
+
+def test_the_notebook_draws_its_three_figures(tmp_path, monkeypatch):
+    for variable in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # so that the user's own play no part
+        monkeypatch.setenv(variable, str(tmp_path))
+    notebook = nbformat.read(ROOT / "examples/pretrained.ipynb", 4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=200)
+    outputs = [x for cell in notebook.cells for x in cell.get("outputs", [])]
+    assert sum("image/png" in x.get("data", {}) for x in outputs) == 3
