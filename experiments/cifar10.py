@@ -51,7 +51,7 @@ SINGLE = {
     "dataset": "cifar10",
     "crop": 28,
     "flip": True,
-    "epochs": 10.0,
+    "epochs": 6.0,
     "validation_examples": 5000,
 }
 

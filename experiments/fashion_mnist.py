@@ -15,7 +15,7 @@ STUDY = Study(
         "quick": QUICK | DATA,
         "best": BEST
         | DATA
-        | {"shift": 1, "flip": True, "epochs": 10.0, "validation_examples": 5000},
+        | {"shift": 1, "flip": True, "epochs": 8.0, "validation_examples": 5000},
         "paper": PAPER | DATA,
         "official": OFFICIAL | DATA,
     },

@@ -31,7 +31,7 @@ STUDY = Study(
     presets={
         "quick": QUICK | {"shift": 2},
         "long": LONG | {"shift": 2, "epochs": 18.0},
-        "best": BEST | DISTORTED | {"epochs": 24.0},
+        "best": BEST | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},
