@@ -78,7 +78,7 @@ def main(count: int = 500) -> None:
     rows = []
     for name, style in STYLES.items():
         random = np.random.default_rng(0)
-        framed = np.stack([framed_digit(style(x[..., 0], random)) for x in digits["image"]])
+        framed = np.array([framed_digit(style(x[..., 0], random)) for x in digits["image"]])
         accuracy = np.mean(run.predict(framed).labels == digits["label"])
         rows.append({"style": name, "accuracy": float(accuracy)})
     print(as_table(rows))

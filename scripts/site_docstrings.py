@@ -5,7 +5,7 @@ from typing import Any
 
 import griffe
 
-_SHARED_ENTRY = re.compile(r"^    (\w+(?:, \w+)+):( .*(?:\n {8}.*)*)", re.MULTILINE)
+_SHARED_ENTRY = re.compile(r"^    (\w+(?:,\s+\w+)+):(.*(?:\n {8}.*)*)", re.MULTILINE)
 _DOCTEST = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
 
 
@@ -19,4 +19,4 @@ class BriefDocstrings(griffe.Extension):
 
 
 def _one_entry_each(entry: re.Match) -> str:
-    return "\n".join(f"    {name}:{entry[2]}" for name in entry[1].split(", "))
+    return "\n".join(f"    {name}:{entry[2]}" for name in re.findall(r"\w+", entry[1]))

@@ -39,7 +39,7 @@ def _is_framed(picture: Image.Image) -> bool:
         return False
     extent = max(np.ptp(places) + 1 for places in np.nonzero(pixels))
     offset = np.abs(np.array(ndimage.center_of_mass(pixels)) - _SIDE / 2).max()
-    return _BOX - 4 <= extent <= _BOX and offset <= 1
+    return bool(_BOX - 4 <= extent <= _BOX and offset <= 1)
 
 
 def _ink(grey: np.ndarray) -> np.ndarray:
@@ -56,7 +56,8 @@ def _ink(grey: np.ndarray) -> np.ndarray:
     shade, paper = min(guesses, key=lambda guess: _roughness(guess[1]))
     ink = (paper - shade) / np.maximum(paper, 0.2)  # a shadow dims ink and paper alike
     ink -= np.quantile(ink, 0.3)
-    if ink.max() < max(_FAINTEST_INK, 5 * np.quantile(np.abs(ink), 0.4)):
+    grain = np.quantile(np.abs(ink), 0.4)  # on blank paper, its peaks are about 8 times this
+    if ink.max() < max(_FAINTEST_INK, 12 * grain):
         raise UnreadableImage("nothing in it stands out from the background")
     return np.clip(ink / ink.max(), 0, 1)
 

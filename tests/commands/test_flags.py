@@ -23,6 +23,10 @@ def test_help_lists_the_commands_own_flags_with_defaults(command):
     assert "logtostderr" not in outcome.out
 
 
+def test_help_shows_the_defaults_of_the_chosen_preset(command):
+    assert "--steps=300000" in command(STUDY, "--preset=paper", "--help").out
+
+
 MISTAKES = {
     "--routing_iters=0": "--routing_iters must be at least 1, not 0",
     "--routing_iters=three": "--routing_iters=three",

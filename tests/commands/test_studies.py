@@ -9,6 +9,7 @@ import pytest
 from capsjax.analysis import boats, robustness
 from capsjax.config import as_flags
 from capsjax.inference import load
+from capsjax.studies.comparison import Comparison
 from capsjax.training.engine import Engine
 from tests import processes
 from tests.data import test_formats as formats
@@ -107,6 +108,19 @@ def test_multimnist(run, tmp_path):
     assert [row["run"] for row in result["comparison"]] == ["capsnet", "multimnist_cnn"]
     assert (tmp_path / "run/figures/segmentation_failures.png").exists()
     assert load("run").predict(np.zeros((1, 36, 36, 1), np.uint8)).poses.shape == (1, 10, 16)
+
+
+def test_a_baseline_can_have_as_much_time_as_the_model(run, monkeypatch):
+    clocked = Comparison.train
+
+    def with_a_slow_capsnet(self, name, **settings):
+        fitted = clocked(self, name, **settings)
+        fitted.result["training_seconds"] = 3.0 if name == "capsnet" else 1.0
+        return fitted
+
+    monkeypatch.setattr(Comparison, "train", with_a_slow_capsnet)
+    *_, row = run("multimnist", equal_time=True, figures=False)["comparison"]
+    assert (row["run"], row["steps"]) == ("multimnist_cnn-for-3-steps", 3)
 
 
 def test_affnist_names_generated_digits_and_matches_the_baseline(run, tmp_path):
