@@ -30,6 +30,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections, toc.follow]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -13,7 +13,7 @@ from scipy import ndimage
 from capsjax.data import DataConfig, load_dataset
 from capsjax.data.digits import framed_digit
 from capsjax.inference import load_pretrained
-from capsjax.studies.comparison import as_table
+from capsjax.tables import as_table
 
 Random = np.random.Generator
 

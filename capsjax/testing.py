@@ -2,7 +2,7 @@
 
 A rule here is `rule(votes, *, mask=None) -> Routed`; bind anything else with `functools.partial`.
 Call `check_rule(rule)`, or make each of `CHECKS` a test of its own. A network with its softmax on
-the wrong axis still scores 99.5% on MNIST, so accuracy is no substitute.
+the wrong axis still learns MNIST well, so accuracy is no substitute.
 """
 
 from collections.abc import Callable
@@ -112,6 +112,7 @@ CHECKS: tuple[Callable[[Rule], None], ...] = (
     check_dtypes,
     check_jit_and_vmap,
 )
+"""Each takes a rule, and raises if it fails."""
 
 
 def check_rule(rule: Rule) -> None:

@@ -8,7 +8,7 @@ from capsjax.studies.autoencoder import AutoencoderRunConfig, run_autoencoder
 
 # The paper gives no optimiser, so these are ours in both presets.
 TRAINING = {"batch_size": 100, "warmup_steps": 300, "log_every": 100, "checkpoint_every": 4000}
-CARS = {"dataset": "cars", "units": "relu", "pose_scale": 1.0}
+CARS = {"dataset": "cars", "activation": "relu", "pose_scale": 1.0}
 
 MODELS: dict[str, dict[str, Any]] = {
     "shift": {"steps": 16_000, "learning_rate": 1e-2},
@@ -23,7 +23,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "stereo": CARS
     | {
         "mean_pixel": 0.9,
-        "field": 11,
+        "field_seen": 11,
         "recognition_sizes": (32, 64),
         "generation_sizes": (128,),
         "cars": 10_000,
@@ -46,9 +46,9 @@ QUICK: dict[str, dict[str, Any]] = {
     "affine": {"steps": 8000, "logistic_pixels": True},
     "stereo": {
         "image_size": 40,
-        "field": 17,
+        "field_seen": 17,
         "field_stride": 5,
-        "patch": 24,
+        "field_drawn": 24,
         "generation_sizes": (64,),
         "cars": 3000,
         "batch_size": 64,

@@ -14,8 +14,8 @@ from capsjax.console import say
 from capsjax.routing import Trace
 from capsjax.storage.directory import RunDirectory
 from capsjax.studies import Request, Study
-from capsjax.studies.comparison import as_table
 from capsjax.studies.finishing import finish
+from capsjax.tables import as_table
 from capsjax.training import parallel
 from capsjax.training.holding import holding
 

@@ -8,12 +8,11 @@ import numpy as np
 from capsjax import cli
 from capsjax.config import option
 from capsjax.data.examples import labels_of
-from capsjax.studies import Published, Request, Study
-from capsjax.studies.classifier import ClassifierConfig
+from capsjax.studies import ClassifierConfig, Published, Request, Study
 from capsjax.studies.comparison import comparison
 from capsjax.studies.data import load_requested
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.studies.recipes import EFFICIENT, OFFICIAL, PAPER, QUICK, SMALL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +60,7 @@ STUDY = Study(
     config=EnsembleConfig,
     presets={
         "quick": QUICK | SMALL | CIFAR | SHORT,
-        "best": BEST | SINGLE,
+        "efficient": EFFICIENT | SINGLE,
         "paper": PAPER | FULL,
         "official": OFFICIAL | FULL | AUTHORS_INPUT | {"padding": "SAME", "reconstruction": False},
     },

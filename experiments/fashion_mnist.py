@@ -1,9 +1,8 @@
 """Trains the paper's MNIST network on Fashion-MNIST, for which the paper has no figure."""
 
 from capsjax import cli
-from capsjax.studies import Study
-from capsjax.studies.classifier import ClassifierConfig, run_classifier
-from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK
+from capsjax.studies import ClassifierConfig, Study, run_classifier
+from capsjax.studies.recipes import EFFICIENT, OFFICIAL, PAPER, QUICK
 
 DATA = {"dataset": "fashion_mnist", "shift": 2}
 
@@ -13,7 +12,7 @@ STUDY = Study(
     config=ClassifierConfig,
     presets={
         "quick": QUICK | DATA,
-        "best": BEST
+        "efficient": EFFICIENT
         | DATA
         | {"shift": 1, "flip": True, "epochs": 8.0, "validation_examples": 5000},
         "paper": PAPER | DATA,

@@ -1,10 +1,9 @@
 """Trains the CapsNet of "Dynamic Routing Between Capsules" (2017) on MNIST."""
 
 from capsjax import cli
-from capsjax.studies import Published, Study
-from capsjax.studies.classifier import ClassifierConfig, run_classifier
+from capsjax.studies import ClassifierConfig, Published, Study, run_classifier
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import BEST, LONG, OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.studies.recipes import EFFICIENT, LONG, OFFICIAL, PAPER, QUICK, SMALL
 
 
 def _capsnet(iterations: int, decoder: bool, error: float, deviation: float) -> Published:
@@ -31,7 +30,7 @@ STUDY = Study(
     presets={
         "quick": QUICK | {"shift": 2},
         "long": LONG | {"shift": 2, "epochs": 18.0},
-        "best": BEST | DISTORTED | {"epochs": 18.0},
+        "efficient": EFFICIENT | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},

@@ -13,6 +13,7 @@ from capsjax.studies import Published, Request, Study
 from capsjax.studies.comparison import ComparisonConfig, comparison
 from capsjax.studies.data import load_requested
 from capsjax.studies.recipes import LONG, PAPER, QUICK, SMALL, own_rates
+from capsjax.training import parallel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +21,9 @@ class OverlapConfig(ComparisonConfig):
     """The pairs."""
 
     partners: int = option(1000, "Training images made from each digit.", at_least=1)
-    test_partners: int = option(1000, "Test images made from each test digit.", at_least=1)
+    test_partners: int = option(
+        1000, "Test images made from each test digit.", at_least=1, identity=False
+    )
     equal_time: bool = option(
         False, "Train the baseline again, for as long as the model took.", identity=False
     )
@@ -46,7 +49,8 @@ def run(request: Request[OverlapConfig]) -> dict[str, Any]:
         main, *baselines = [study.train(model, model=model) for model in request.config.models]
         for baseline in baselines if request.config.equal_time else []:
             pace = baseline.result["steps"] / baseline.result["training_seconds"]
-            steps = max(1, round(pace * main.result["training_seconds"]))
+            own_count = max(1, round(pace * main.result["training_seconds"]))
+            steps = parallel.gathered(own_count)[0]  # each host has its own clock
             model = baseline.run.config["model"]
             study.train(f"{model}-for-{steps}-steps", model=model, steps=steps, epochs=None)
 

@@ -14,8 +14,7 @@ from capsjax.data import Arrays, Examples, pairs
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ROUTERS
 from capsjax.models.network import BASELINES
-from capsjax.studies import Request, Study
-from capsjax.studies.classifier import ClassifierConfig
+from capsjax.studies import ClassifierConfig, Request, Study
 from capsjax.studies.comparison import Comparison, comparison
 from capsjax.studies.data import load_requested
 from capsjax.studies.recipes import PAPER, QUICK

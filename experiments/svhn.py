@@ -1,8 +1,7 @@
 """Trains the paper's smaller CapsNet on the house numbers of SVHN, without the extra split."""
 
 from capsjax import cli
-from capsjax.studies import Published, Study
-from capsjax.studies.classifier import ClassifierConfig, run_classifier
+from capsjax.studies import ClassifierConfig, Published, Study, run_classifier
 from capsjax.studies.recipes import PAPER, QUICK
 
 SVHN = {

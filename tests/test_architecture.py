@@ -17,7 +17,7 @@ LEVELS = [
     {"layers", "storage", "testing"},
     {"routing", "convolution", "losses", "poses"},
     {"activations", "config", "registry", "console"},
-    {"precision", "errors"},
+    {"precision", "errors", "tables", "allocator"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LEVELS) for part in parts}
 SOURCES = sorted(set(ROOT.glob("capsjax/**/*.py")) - {ROOT / "capsjax/__init__.py"})

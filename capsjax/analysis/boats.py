@@ -38,15 +38,13 @@ PLACES = {
 class Part(NamedTuple):
     """A shape in a scene."""
 
-    name: str
     shape: str
     pose: np.ndarray
 
 
 def scene(*poses: np.ndarray) -> list[Part]:
     """Four parts, from the top down: a triangle, a rectangle, a triangle and a rectangle."""
-    names = ("upper triangle", "upper rectangle", "lower triangle", "lower rectangle")
-    return [Part(name, name.split()[1], x) for name, x in zip(names, poses, strict=True)]
+    return [Part(*part) for part in zip(2 * ("triangle", "rectangle"), poses, strict=True)]
 
 
 # A house above a boat. The two middle parts also make a house, upside down.

@@ -166,10 +166,9 @@ def coupling_maps(
 def lines(
     plots: Mapping[str, tuple[Sequence[float], Mapping[str, Any]]],
     ylabel: str | Sequence[str],
-    columns: int = 3,
 ) -> Figure:
     """A panel for each `{x label: (x values, {legend entry: y values})}`."""
-    figure, all_axes = panels(len(plots), columns)
+    figure, all_axes = panels(len(plots))
     ylabels = [ylabel] * len(plots) if isinstance(ylabel, str) else ylabel
     for axes, label, (xlabel, (xs, series)) in zip(all_axes, ylabels, plots.items(), strict=True):
         for name, ys in series.items():

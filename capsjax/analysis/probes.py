@@ -97,7 +97,10 @@ def look_inside(run: Run, images: np.ndarray, iterations: int | None = None) -> 
 
 def has_routing(run: Run) -> bool:
     """Whether the model is one that `look_inside` can trace."""
-    return hasattr(run.model, "routing_iters")
+    if not hasattr(run.model, "routing_iters") or run.preprocessing is None:
+        return False
+    images = jax.ShapeDtypeStruct((1, *run.preprocessing.input_shape), jnp.float32)
+    return _sown.eval_shape(run.model, run.variables, images) is not None
 
 
 def routing_diagnostics(run: Run, examples: Examples) -> dict[str, Any]:
@@ -125,8 +128,10 @@ def routing_diagnostics(run: Run, examples: Examples) -> dict[str, Any]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sown(model: Any, variables: Any, images: jax.Array) -> tuple[Trace, jax.Array]:
-    sown = model.apply(variables, images, mutable="intermediates")[1]["intermediates"]
+def _sown(model: Any, variables: Any, images: jax.Array) -> tuple[Trace, jax.Array] | None:
+    sown = model.apply(variables, images, mutable="intermediates")[1].get("intermediates", {})
+    if not {"routed", "inputs"} <= sown.keys():
+        return None
     return sown["routed"]["trace"][0], sown["inputs"][0]
 
 

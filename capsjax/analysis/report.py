@@ -12,8 +12,8 @@ from capsjax.analysis.gallery import Gallery, png
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import write_file
 from capsjax.storage.logs import read_metrics
+from capsjax.tables import shown
 
-_PERCENTAGES = ("accuracy", "error", "precision", "recall")
 _LAUNCH_SETTINGS = ("data_dir", "offline", "figures")
 
 
@@ -66,23 +66,6 @@ def comparison_page(directories: Sequence[RunDirectory]) -> bytes:
     return _render(
         "comparison.html", names=names, numbers=numbers, settings=differing, figures=[figure]
     )
-
-
-def shown(value: Any, name: str = "") -> str:
-    """A value as people read it. Its `name` tells a fraction that is best read as a percentage.
-
-    >>> shown(0.9943, "test_accuracy"), shown(8215568), shown(0.000123456), shown([512, 1024])
-    ('99.43%', '8,215,568', '0.0001235', '512, 1024')
-    """
-    if value is None:
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float) and any(word in name.split("_") for word in _PERCENTAGES):
-        return f"{value:.2%}"
-    if isinstance(value, int | float):
-        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}"
-    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _is_table(value: Any) -> bool:

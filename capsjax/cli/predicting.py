@@ -17,8 +17,9 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference import Prediction, Run, load, load_pretrained
 from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.scoring import THRESHOLD
+from capsjax.inference.splits import CHOICES
 from capsjax.storage.files import as_path, write_file, write_json
-from capsjax.studies.comparison import as_table
+from capsjax.tables import as_table
 
 _THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
 
@@ -60,11 +61,8 @@ class EvaluateConfig(TrainedConfig):
     """The evaluation."""
 
     output: str | None = option(None, "Write the figures to this JSON file too.")
-    split: str | None = option(
-        None,
-        "By default test, else validation, else all.",
-        choices=("train", "validation", "test", "all"),
-    )
+    split: str | None = option(None, "By default test, else validation, else all.", choices=CHOICES)
+    eval_examples: int | None = option(None, "Score only this many, drawn at random.", at_least=1)
     threshold: float | None = option(None, _THRESHOLD, at_least=0, at_most=1)
     data: SourceConfig = dataclasses.field(default_factory=SourceConfig)
 
@@ -95,8 +93,12 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
 
 def evaluate(config: EvaluateConfig) -> None:
     """Scores a run on labelled data, with each class's precision and recall."""
-    source = config.data.to_dict()
-    result = config.load().evaluate(split=config.split, threshold=config.threshold, **source)
+    result = config.load().evaluate(
+        split=config.split,
+        threshold=config.threshold,
+        eval_examples=config.eval_examples,
+        **config.data.to_dict(),
+    )
     part = "" if result["split"] == "all" else f" of the {result['split']} split"
     say(as_table(result["classes"]))
     say(f"Accuracy: {result['accuracy']:.2%} on {counted(result['examples'], 'example')}{part}")

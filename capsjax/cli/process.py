@@ -16,8 +16,8 @@ from typing import NoReturn
 
 import jax
 
+from capsjax.allocator import keep_allocator_warm
 from capsjax.cli import cluster
-from capsjax.cli.allocator import keep_allocator_warm
 from capsjax.config import Config, option
 from capsjax.data.cache import cache_directory
 from capsjax.errors import CapsjaxError
@@ -81,9 +81,7 @@ def reporting_errors() -> Iterator[None]:
     except Interrupted as interruption:
         _exit(str(interruption), 128 + interruption.signal_number)
     except KeyboardInterrupt:
-        _exit(
-            "Interrupted. The same command goes on from the last checkpoint.", 128 + signal.SIGINT
-        )
+        _exit("Interrupted. Any training resumes from its last checkpoint.", 128 + signal.SIGINT)
     except Exception as error:
         message = _explained(error)
         if message is None or "--verbose" in sys.argv:
@@ -97,7 +95,7 @@ def _explained(error: Exception) -> str | None:
     if isinstance(error, CapsjaxError | OSError):
         return str(error)
     if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError):
-        return "Out of memory. Raise --accumulate, lower --batch_size, or use a smaller model."
+        return "Out of memory. Use a smaller model; in training, try --accumulate or --batch_size."
     if jax.distributed.is_initialized() and any(x in str(error) for x in ("Gloo", "NCCL")):
         return (
             "Lost contact with another process; its log may say why.\n"

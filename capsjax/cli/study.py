@@ -27,8 +27,9 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     named = [x.removeprefix("--preset=") for x in arguments if x.startswith("--preset=")]
     preset = named[-1] if named else _Launch.preset
+    program = study.program or f"python -m experiments.{study.name}"
     usage = (
-        f"{study.summary}\n\nUsage: {study.program} [flags]\n"
+        f"{study.summary}\n\nUsage: {program} [flags]\n"
         f"Presets: {', '.join(study.presets)}. The defaults below are those of {preset}."
     )
     with reporting_errors():
@@ -36,7 +37,7 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
         (launch, given, process), rest = flags.parse(arguments, configs, usage)
         if rest:
             raise CapsjaxError(f"Unexpected argument '{rest[0]}'. Flags look like --name=value.")
-        command = f"{study.program} {shlex.join(arguments)}".strip()
+        command = f"{program} {shlex.join(arguments)}".strip()
         request = study.request(**launch, command=command, **given)
         prepare(ProcessConfig().override(**process))
         study.run(request)

@@ -11,12 +11,13 @@ from capsjax.convolution import patches, winograd
 from capsjax.precision import float_types
 
 METHODS = ("auto", "exact", "winograd", "patches", "lax")
+"""The values of `convolve`'s `method`, and of a layer's `convolution`."""
 
 
 def convolve(
     images: ArrayLike,
     kernel: ArrayLike,
-    strides: int | tuple[int, int] = 1,
+    stride: int | tuple[int, int] = 1,
     padding: str = "VALID",
     *,
     method: str = "auto",
@@ -26,7 +27,7 @@ def convolve(
     Args:
         images: `[..., H, W, C]`.
         kernel: `[h, w, C, O]`.
-        strides: for both axes, or for each.
+        stride: for both axes, or for each.
         padding: "VALID" or "SAME".
         method: "auto" is `lax.conv` on an accelerator, and on a CPU the cheaper of "winograd" and
             "patches". "exact" is the same without Winograd, whose relative error in float32 is
@@ -35,11 +36,11 @@ def convolve(
     Returns:
         `[..., H', W', O]`.
 
-    >>> convolve(jnp.ones((2, 20, 20, 3)), jnp.ones((9, 9, 3, 5)), strides=2).shape
+    >>> convolve(jnp.ones((2, 20, 20, 3)), jnp.ones((9, 9, 3, 5)), stride=2).shape
     (2, 6, 6, 5)
     """
     images, kernel = jnp.asarray(images), jnp.asarray(kernel)
-    strides = (strides, strides) if isinstance(strides, int) else (strides[0], strides[1])
+    strides = (stride, stride) if isinstance(stride, int) else (stride[0], stride[1])
     if images.ndim < 3 or kernel.ndim != 4 or images.shape[-1] != kernel.shape[2]:
         raise ValueError(
             "Expected images [..., H, W, C] and a kernel [h, w, C, O], "
@@ -50,7 +51,7 @@ def convolve(
     if padding not in ("VALID", "SAME"):
         raise ValueError(f"`padding` must be 'VALID' or 'SAME', but got {padding!r}.")
     if min(strides) < 1:
-        raise ValueError(f"`strides` must be at least 1, but got {strides}.")
+        raise ValueError(f"`stride` must be at least 1, but got {stride}.")
     axes = zip(images.shape[-3:-1], kernel.shape, strides, strict=False)
     if any(output_size(*axis, padding) < 1 for axis in axes):
         raise ValueError(f"Images {images.shape} are smaller than the kernel {kernel.shape}.")

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from capsjax.data.formats.images import UnreadableImage
+from capsjax.data.formats.images import UnreadableImage, upright
 
 _SIDE, _BOX = 28, 20
 _STROKE = 0.12
@@ -17,16 +17,16 @@ _CONNECTED = np.ones((3, 3))
 def framed_digit(picture: Image.Image) -> Image.Image:
     """The digit, white on black, scaled to 20 pixels, with its centre of mass amid 28×28.
 
-    It may be dark on light or light on dark, in any colour, place and size, and unevenly lit.
+    It may be dark on light or light on dark, in colour, at any place and size, and unevenly lit.
     Thin strokes are thickened. A picture that is already so framed is returned as it is.
 
     Raises:
-        UnreadableImage: if nothing stands out from the background.
+        CapsjaxError: if nothing stands out from the background.
     """
+    picture = upright(picture).convert("L")
     if _is_framed(picture):
         return picture
-    channels = [_scaled(np.asarray(x), _WORKING_SIDE) for x in picture.convert("RGB").split()]
-    ink = _ink(np.mean(channels, axis=0) / 255)
+    ink = _ink(_scaled(np.asarray(picture), _WORKING_SIDE) / 255)
     digit = _thickened(_scaled(_cut_out(ink), _WORKING_BOX))
     return Image.fromarray(np.round(255 * _centred(_scaled(digit, _BOX))).astype(np.uint8))
 
@@ -34,7 +34,7 @@ def framed_digit(picture: Image.Image) -> Image.Image:
 def _is_framed(picture: Image.Image) -> bool:
     if picture.size != (_SIDE, _SIDE):
         return False
-    pixels = np.asarray(picture.convert("L"))
+    pixels = np.asarray(picture)
     if pixels.max() < 128 or np.median(pixels) > 0:
         return False
     extent = max(np.ptp(places) + 1 for places in np.nonzero(pixels))
@@ -48,7 +48,7 @@ def _ink(grey: np.ndarray) -> np.ndarray:
         tones = (grey - grey.min()) / np.ptp(grey)
         # A drawing in two tones has even paper, and may be cropped right up to the ink.
         if np.mean(np.minimum(tones, 1 - tones) < 0.03) > 0.9:
-            return tones if tones.mean() < 0.25 else 1 - tones
+            return _at_full_strength(1 - tones if _is_mostly_light(tones) else tones, _FAINTEST_INK)
     grey = ndimage.gaussian_filter(grey, 0.8)
     # Is the ink dark or light? The wrong guess leaves the digit on the paper. The margins are
     # left out of that, as they may show the edge of the sheet.
@@ -57,9 +57,34 @@ def _ink(grey: np.ndarray) -> np.ndarray:
     ink = (paper - shade) / np.maximum(paper, 0.2)  # a shadow dims ink and paper alike
     ink -= np.quantile(ink, 0.3)
     grain = np.quantile(np.abs(ink), 0.4)  # on blank paper, its peaks are about 8 times this
-    if ink.max() < max(_FAINTEST_INK, 12 * grain):
+    faintest = max(_FAINTEST_INK, 12 * grain)
+    if ink.max() <= faintest:
         raise UnreadableImage("nothing in it stands out from the background")
-    return np.clip(ink / ink.max(), 0, 1)
+    return _at_full_strength(ink, faintest)
+
+
+def _is_mostly_light(tones: np.ndarray) -> bool:
+    """Where ink and paper cover about as much, the border tells them apart."""
+    return bool((tones if abs(tones.mean() - 0.5) > 0.25 else _border(tones)).mean() > 0.5)
+
+
+def _at_full_strength(ink: np.ndarray, faintest: float) -> np.ndarray:
+    """Scaled by the main mark's ink, so that a black speck does not outshine a pencil."""
+    marks, masses = _marks(ink, faintest)
+    return np.clip(ink / ink[marks == masses.argmax()].max(), 0, 1)
+
+
+def _marks(ink: np.ndarray, faintest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's connected mark, or 0 for none, and how much each mark counts."""
+    marks, count = ndimage.label(ink > faintest, _CONNECTED)
+    masses = ndimage.sum_labels(ink, marks, np.arange(count + 1)) * (np.arange(count + 1) > 0)
+    # What runs off the picture is more often the edge of the paper than the digit.
+    masses[_border(marks)] /= 50
+    return marks, masses
+
+
+def _border(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
 def _paper(shade: np.ndarray) -> np.ndarray:
@@ -76,10 +101,7 @@ def _roughness(values: np.ndarray) -> float:
 
 def _cut_out(ink: np.ndarray) -> np.ndarray:
     """The largest mark and any sizeable ones near it, such as the loose bar of a 5, cropped."""
-    marks, count = ndimage.label(ink > 0.3, _CONNECTED)
-    masses = ndimage.sum_labels(ink, marks, np.arange(count + 1)) * (np.arange(count + 1) > 0)
-    # What runs off the picture is more often the edge of the paper than the digit.
-    masses[np.concatenate([marks[0], marks[-1], marks[:, 0], marks[:, -1]])] /= 50
+    marks, masses = _marks(ink, 0.3)
     largest = marks == masses.argmax()
     reach = 0.4 * max(np.ptp(places) for places in np.nonzero(largest))
     near = np.unique(marks[ndimage.distance_transform_edt(~largest) <= reach])

@@ -21,19 +21,12 @@ SAMPLE = "mnist_sample"
 
 
 @dataclasses.dataclass(frozen=True)
-class DataConfig(Config):
-    """Which data, and how much of it."""
+class LocationConfig(Config):
+    """Which data, and where they are."""
 
     dataset: str = option("mnist", f"The data set. {SAMPLE} is the part of MNIST in the package.")
     data_dir: str | None = option(None, "A folder that holds the data's files.", identity=False)
     offline: bool = option(False, "Never download. Also CAPSJAX_OFFLINE=1.", identity=False)
-    train_examples: int | None = option(None, "Train on the first N examples only.", at_least=1)
-    validation_examples: int = option(
-        0, "Hold out the last N training examples to choose the best checkpoint.", at_least=0
-    )
-    eval_examples: int | None = option(
-        None, "Test on the first N examples only.", at_least=1, identity=False
-    )
 
     @property
     def is_offline(self) -> bool:
@@ -42,11 +35,24 @@ class DataConfig(Config):
         return self.offline or variable.lower() not in ("", "0", "false", "no")
 
 
+@dataclasses.dataclass(frozen=True)
+class DataConfig(LocationConfig):
+    """Which data, and how much of it."""
+
+    train_examples: int | None = option(None, "Train on the first N examples only.", at_least=1)
+    validation_examples: int = option(
+        0, "Hold out the last N training examples to choose the best checkpoint.", at_least=0
+    )
+    eval_examples: int | None = option(
+        None, "Test on the first N examples only.", at_least=1, identity=False
+    )
+
+
 def load_dataset(config: DataConfig) -> Dataset:
     """The data set that `config` names, with its validation split held out.
 
     Raises:
-        Unreachable: if it is not on this machine and cannot be downloaded.
+        CapsjaxError: if it is not on this machine and cannot be downloaded.
 
     >>> dataset = load_dataset(DataConfig(dataset="mnist_sample", validation_examples=1000))
     >>> len(dataset.train), len(dataset.validation), len(dataset.test), dataset.image_shape

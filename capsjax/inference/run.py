@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from capsjax.data import Preprocessing
 from capsjax.data.own import SourceConfig
 from capsjax.errors import CapsjaxError
-from capsjax.inference import scoring
+from capsjax.inference import scoring, splits
 from capsjax.inference.export import write_export
-from capsjax.inference.inputs import BATCH_SIZE, Framing, read_batches, read_examples
+from capsjax.inference.inputs import BATCH_SIZE, Framing, read_batches
 from capsjax.models import Classification, TransformingAutoencoder
 from capsjax.routing import Routed
 from capsjax.storage.files import as_path
@@ -49,6 +49,7 @@ class Run:
         class_names: in the order of the scores.
         preprocessing: from stored pixels to the model's input. None if the run recorded none.
         framing: prepares each image file before it is resized. Arrays are taken as they are.
+        data_fingerprint: the count and a checksum of the examples that it was trained on.
     """
 
     model: nn.Module
@@ -57,6 +58,7 @@ class Run:
     class_names: list[str]
     preprocessing: Preprocessing | None
     framing: Framing | None = None
+    data_fingerprint: str | None = None
 
     @property
     def has_decoder(self) -> bool:
@@ -91,19 +93,23 @@ class Run:
         *,
         split: str | None = None,
         threshold: float | None = None,
+        eval_examples: int | None = None,
         **source: Any,
     ) -> dict[str, Any]:
         """The `accuracy` on labelled data, and a row of precision and recall for each of `classes`.
 
         Args:
             data_dir: as for `capsjax train`.
-            split: "train", "validation", "test" or "all". By default the last that the data have.
+            split: "train", "validation", "test" or "all". By default test, else validation, else
+                all. On the data that the run was trained on, these are the splits that it made.
             threshold: scores above it are predicted, and not the highest alone.
+            eval_examples: score only this many, drawn at random.
             source: that command's other flags for data, such as `labels` or `dataset`.
         """
         shape = self._recorded_preprocessing().image_shape
         config = SourceConfig().override(data_dir=data_dir and os.fspath(data_dir), **source)
-        split, decoded = read_examples(config, self.config, shape, split, self.framing)
+        split, labelled = splits.read_split(config, split, self.config, self.data_fingerprint)
+        decoded = splits.decoded_sample(labelled, eval_examples, config, shape, self.framing)
         several = self.config.get("multi_label") or decoded.labelled.is_multi_label
         targets = decoded.labelled.targets(self.class_names, several or threshold is not None)
         examples = decoded.examples(np.arange(len(targets)), targets)

@@ -18,7 +18,7 @@ class Conv(nn.Module):
         kernel_size: the kernel's side, or its height and width.
         stride: for both axes, or for each.
         padding: "VALID" or "SAME".
-        method: see `capsjax.convolution.convolve`.
+        convolution: the `method` of `capsjax.convolution.convolve`.
         scale: multiplies the convolution before the bias is added.
         dtype: of the computation. Parameters are float32.
     """
@@ -27,7 +27,7 @@ class Conv(nn.Module):
     kernel_size: int | tuple[int, int]
     stride: int | tuple[int, int] = 1
     padding: str = "VALID"
-    method: str = "auto"
+    convolution: str = "auto"
     scale: float = 1.0
     dtype: Dtype | None = None
     kernel_init: Initializer = nn.initializers.lecun_normal()
@@ -42,7 +42,7 @@ class Conv(nn.Module):
         bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
         images, kernel, bias = nn.dtypes.promote_dtype(images, kernel, bias, dtype=self.dtype)
         # Initialisation needs only the shape, and `lax.conv` is the quickest to trace.
-        method = "lax" if self.is_initializing() else self.method
+        method = "lax" if self.is_initializing() else self.convolution
         outputs = convolve(images, kernel, self.stride, self.padding, method=method)
         return self.scale * outputs + jnp.broadcast_to(bias, outputs.shape)
 
@@ -52,11 +52,11 @@ class Stem(nn.Module):
 
     Attributes:
         channels: of each. With none, the input passes through.
-        method, dtype: as for `Conv`.
+        convolution, dtype: as for `Conv`.
     """
 
     channels: Sequence[int]
-    method: str = "auto"
+    convolution: str = "auto"
     dtype: Dtype | None = None
 
     @nn.compact
@@ -64,7 +64,9 @@ class Stem(nn.Module):
         """Halves the sides of `[..., H, W, C]` once for each layer, rounding up."""
         size, init = (1, 9) if images.shape[-3] == 1 else (3, 3), nn.initializers.he_normal()
         for features in self.channels:
-            layer = Conv(features, size, 2, "SAME", self.method, dtype=self.dtype, kernel_init=init)
+            layer = Conv(
+                features, size, 2, "SAME", self.convolution, dtype=self.dtype, kernel_init=init
+            )
             images = nn.relu(layer(images))
         return images
 

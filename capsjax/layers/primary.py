@@ -16,7 +16,8 @@ class PrimaryCapsules(nn.Module):
         types: the number of capsules at each position.
         size: the number of dimensions of a capsule.
         activation: applied to each capsule.
-        kernel_size, stride, padding, method, scale, dtype, kernel_init, bias_init: as for `Conv`.
+        kernel_size, stride, padding, convolution, scale, dtype, kernel_init, bias_init:
+            as for `Conv`.
     """
 
     types: int = 32
@@ -25,7 +26,7 @@ class PrimaryCapsules(nn.Module):
     stride: int | tuple[int, int] = 2
     padding: str = "VALID"
     activation: Activation = squash
-    method: str = "auto"
+    convolution: str = "auto"
     scale: float = 1.0
     dtype: Dtype | None = None
     kernel_init: Initializer = nn.initializers.lecun_normal()
@@ -39,7 +40,7 @@ class PrimaryCapsules(nn.Module):
             self.kernel_size,
             self.stride,
             self.padding,
-            self.method,
+            self.convolution,
             self.scale,
             self.dtype,
             self.kernel_init,

@@ -158,8 +158,9 @@ class SetCapsules(_RoutedLayer):
     """Pools a set or a sequence of any length, whose members all share their weights.
 
     Votes are scaled by the number of members, so that a long set does not saturate the outputs.
-    Order means nothing to it: add positions to the inputs if it should. The attributes are those
-    of `RoutedCapsules`.
+    Order means nothing to it: add positions to the inputs if it should. Members may be any
+    features, so without `activations` all count alike, whatever their lengths. The attributes are
+    those of `RoutedCapsules`.
 
     >>> import jax
     >>> layer = SetCapsules(capsules=4, size=8)

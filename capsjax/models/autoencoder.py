@@ -108,10 +108,10 @@ class AutoencoderConfig(Config):
         (10,), "A capsule's recognition layers.", at_least=1
     )
     generation_sizes: tuple[int, ...] = option((20,), "A capsule's generation layers.", at_least=1)
-    units: str = option("logistic", "The kind of hidden unit.", choices=[*_ACTIVATIONS])
-    field: int = option(0, "Side of a capsule's local field, or 0 for the whole image.", at_least=0)
+    activation: str = option("logistic", "The kind of hidden unit.", choices=[*_ACTIVATIONS])
+    field_seen: int = option(0, "Side of the square that a capsule sees; 0 for all.", at_least=0)
+    field_drawn: int = option(22, "Side of the square that a local capsule draws into.", at_least=1)
     field_stride: int = option(3, "Pixels between local capsules.", at_least=1)
-    patch: int = option(22, "Side of the square that a local capsule draws into.", at_least=1)
     pose_scale: float = option(8.0, "Multiplies the readout of the poses.", above=0)
     mean_pixel: float = option(
         0.13, "Taken from the input, and where the output starts.", above=0, at_most=0.99
@@ -127,16 +127,17 @@ class AutoencoderConfig(Config):
         """The module, for these images."""
         if not self.recognition_sizes or not self.generation_sizes:
             raise CapsjaxError("--recognition_sizes and --generation_sizes need a layer each.")
-        if self.field > min(image_shape[:2]) + 2:
-            raise CapsjaxError(f"--field={self.field} is larger than the images, {image_shape}.")
+        if self.field_seen > min(image_shape[:2]) + 2:
+            raise CapsjaxError(f"--field_seen={self.field_seen} exceeds the images, {image_shape}.")
+        fields = Fields(self.field_seen, self.field_drawn, self.field_stride)
         return TransformingAutoencoder(
             image_shape,
             *_POSES[self.transform],
             self.capsules,
-            Fields(self.field, self.patch, self.field_stride) if self.field else None,
+            fields if self.field_seen else None,
             self.recognition_sizes,
             self.generation_sizes,
-            _ACTIVATIONS[self.units],
+            _ACTIVATIONS[self.activation],
             self.pose_scale,
             self.mean_pixel,
             jnp.dtype(self.dtype),

@@ -75,7 +75,7 @@ class CapsNet(nn.Module):
             self.conv_channels,
             square(self.conv_kernel, self.image_shape),
             padding=self.padding,
-            method=self.convolution,
+            convolution=self.convolution,
             dtype=self.dtype,
             kernel_init=self._kernel_init(0.05),
         )
@@ -85,7 +85,7 @@ class CapsNet(nn.Module):
             square(self.primary_kernel, self.image_shape),
             self.primary_stride,
             self.padding,
-            method=self.convolution,
+            convolution=self.convolution,
             scale=1 / (self.primary_types + self.leaky) if self.official else 1,
             dtype=self.dtype,
             kernel_init=self._kernel_init(0.1),

@@ -3,6 +3,9 @@
 A classifier is a Flax module that is called as `model(images, targets=None, *, keys=None)`.
 `targets` choose the capsule to reconstruct. `keys`, one for each example, are given in training
 only, so they also switch on dropout and batch statistics.
+
+The probes trace the routing of a model that has a `routing_iters` attribute, calls its last routed
+layer `routed`, and sows that layer's input activations `[N, rows, columns, types]` as `inputs`.
 """
 
 from collections.abc import Callable

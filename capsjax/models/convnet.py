@@ -55,7 +55,7 @@ class ConvNet(nn.Module):
                 channels,
                 square(kernel, images.shape[-3:]),
                 padding="SAME",
-                method=self.convolution,
+                convolution=self.convolution,
                 dtype=self.dtype,
                 kernel_init=init,
                 name=f"conv_{index}",

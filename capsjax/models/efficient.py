@@ -62,7 +62,7 @@ class EfficientCapsNet(nn.Module):
                 channels,
                 square(side, self.image_shape),
                 stride,
-                method=self.convolution,
+                convolution=self.convolution,
                 dtype=self.dtype,
                 kernel_init=nn.initializers.he_normal(),
             )

@@ -66,10 +66,15 @@ class NetworkConfig(Config):
 ImageShape = tuple[int, int, int]
 ModelBuilder = Callable[[NetworkConfig, ImageShape, int], nn.Module]
 MODELS: Registry[ModelBuilder] = Registry("model")
+"""The builders that `--model` chooses from. Add one with `@MODELS.register("name")`."""
 
 
 def build_model(config: NetworkConfig, image_shape: ImageShape, classes: int) -> nn.Module:
-    """The module that `config.model` names, for these images and this many classes."""
+    """The module that `config.model` names, for these images and this many classes.
+
+    Every option is taken as it stands, also where the module's own default differs. As published,
+    `efficient` has `routing="attention"`, and `matrix` has `routing="em", conv_channels=32`.
+    """
     ROUTERS[config.routing]  # a wrong name is refused now, and not at the first call
     return MODELS[config.model](config, image_shape, classes)
 

@@ -15,25 +15,26 @@ class Windows:
 
     Attributes:
         grid: the children's rows and columns.
-        kernel: a window's height and width.
+        kernel_size: a window's height and width.
         stride: between windows, along both axes.
     """
 
     grid: tuple[int, int]
-    kernel: tuple[int, int]
+    kernel_size: tuple[int, int]
     stride: int = 1
 
     def __post_init__(self) -> None:
-        if self.stride < 1 or min(*self.kernel, *self.parents) < 1:
+        if self.stride < 1 or min(*self.kernel_size, *self.parents) < 1:
             raise ValueError(
-                f"Windows of {self.kernel} at stride {self.stride} do not fit the grid {self.grid}."
+                f"Windows of {self.kernel_size} at stride {self.stride} "
+                f"do not fit the grid {self.grid}."
             )
 
     @property
     def parents(self) -> tuple[int, int]:
         """The rows and columns of windows."""
         rows, columns = (
-            (n - k) // self.stride + 1 for n, k in zip(self.grid, self.kernel, strict=True)
+            (n - k) // self.stride + 1 for n, k in zip(self.grid, self.kernel_size, strict=True)
         )
         return rows, columns
 
@@ -42,7 +43,7 @@ class Windows:
         """The mean number of windows that hold a child, over the children in any."""
         places = [
             [parent * self.stride + tap for parent in range(count) for tap in range(taps)]
-            for count, taps in zip(self.parents, self.kernel, strict=True)
+            for count, taps in zip(self.parents, self.kernel_size, strict=True)
         ]
         return len(places[0]) * len(places[1]) / (len(set(places[0])) * len(set(places[1])))
 
@@ -65,7 +66,9 @@ class Windows:
         untouched = [(0, 0, 0)]
         placed = []
         for tap, part in zip(
-            self._taps(), jnp.split(values, self.kernel[0] * self.kernel[1], -2), strict=True
+            self._taps(),
+            jnp.split(values, self.kernel_size[0] * self.kernel_size[1], -2),
+            strict=True,
         ):
             pads = [
                 (x.start, n - x.stop, self.stride - 1) for x, n in zip(tap, self.grid, strict=True)
@@ -76,7 +79,7 @@ class Windows:
 
     def _taps(self) -> Iterator[tuple[slice, ...]]:
         """For each place in a window, the children that the windows have there."""
-        for offsets in itertools.product(*map(range, self.kernel)):
+        for offsets in itertools.product(*map(range, self.kernel_size)):
             yield tuple(
                 slice(offset, offset + (count - 1) * self.stride + 1, self.stride)
                 for offset, count in zip(offsets, self.parents, strict=True)

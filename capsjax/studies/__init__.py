@@ -1,6 +1,7 @@
 """Studies: a configuration, its presets, and the function that runs it."""
 
+from capsjax.studies.classifier import ClassifierConfig, run_classifier
 from capsjax.studies.published import Published
 from capsjax.studies.study import Request, Study
 
-__all__ = ["Published", "Request", "Study"]
+__all__ = ["ClassifierConfig", "Published", "Request", "Study", "run_classifier"]

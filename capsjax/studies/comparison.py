@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from capsjax.analysis.gallery import Gallery
@@ -14,6 +14,7 @@ from capsjax.storage.logs import read_metrics
 from capsjax.studies.classifier import ClassifierConfig, Fitted, train_classifier
 from capsjax.studies.finishing import finish
 from capsjax.studies.study import Request
+from capsjax.tables import as_table
 from capsjax.training import parallel
 from capsjax.training.holding import holding
 
@@ -112,16 +113,3 @@ def comparison(request: Request[Any], dataset: Dataset) -> Iterator[Comparison]:
         if not parallel.from_leader(lambda: directory.check_same_run(description)):
             parallel.from_leader(lambda: directory.write_config(description))
         yield Comparison(request, dataset, directory)
-
-
-def as_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Rows as aligned text."""
-    from capsjax.analysis.report import shown
-
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[name.replace("_", " ") for name in names]]
-    cells += [[shown(row.get(name), name) for name in names] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
-    )

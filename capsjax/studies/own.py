@@ -211,5 +211,5 @@ STUDY = Study(
     config=OwnConfig,
     presets={"quick": {"batch_size": 64, "learning_rate": 2e-3, "warmup_steps": 30}},
     run=run_own,
-    command="capsjax train",
+    program="capsjax train",
 )

@@ -42,8 +42,8 @@ def differences(
     """Why a run of `steps` on `dataset` is not the `reference` run on the `expected` data."""
     ours, theirs = config.to_dict(), reference.to_dict()
     names = (config.identity() | reference.identity()).keys() - _IMMATERIAL
-    # An ensemble may grow within a run, so its size is no part of the identity.
-    names |= {"ensemble"} & ours.keys()
+    # These may grow within a run, so they are no part of the identity.
+    names |= {"ensemble", "test_partners"} & ours.keys()
     changed = {name for name in names if ours[name] != theirs[name]}
     network = changed & NetworkConfig().to_dict().keys()
 

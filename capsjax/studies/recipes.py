@@ -6,9 +6,9 @@ QUICK: dict[str, Any] = {"steps": 300, "learning_rate": 2e-3, "warmup_steps": 30
 """A short cosine schedule of our own."""
 
 LONG: dict[str, Any] = {"learning_rate": 2e-3, "warmup_steps": 200, "log_every": 50}
-"""The same schedule for runs of up to an hour on one core. Each study gives the length."""
+"""The same schedule for runs of an hour or two on one core. Each study gives the length."""
 
-BEST: dict[str, Any] = LONG | {
+EFFICIENT: dict[str, Any] = LONG | {
     "model": "efficient",
     "decoder_sizes": (128, 256),
     "batch_size": 64,
@@ -16,7 +16,7 @@ BEST: dict[str, Any] = LONG | {
     "weight_decay": 0.05,
     "checkpoint_every": 1000,
 }
-"""The most accurate capsule model that we have, for as long."""
+"""Efficient-CapsNet, which learns more than the 2017 network in as long."""
 
 PAPER: dict[str, Any] = {
     "steps": 300_000,

@@ -29,7 +29,7 @@ class Study(Generic[C]):
             `config` class has as `ADJUSTMENTS` come first.
         published: the papers' figures, the main one first.
         published_data: the name that a run on the papers' data gives it, if not the study's.
-        command: what runs it, if it is not a module in `experiments/`.
+        program: what runs it, if it is not a module in `experiments/`.
     """
 
     name: str
@@ -40,12 +40,7 @@ class Study(Generic[C]):
     adjustments: Sequence[tuple[Settings, Settings]] = ()
     published: Sequence[Published] = ()
     published_data: str | None = None
-    command: str | None = None
-
-    @property
-    def program(self) -> str:
-        """The command that runs it."""
-        return self.command or f"python -m experiments.{self.name}"
+    program: str | None = None
 
     def request(
         self,

@@ -14,7 +14,7 @@ from capsjax.storage.files import write_file
 from capsjax.training import parallel
 
 # Hosts may find their data in different places, and only the leader profiles.
-_PER_HOST = ("data_dir", "affnist_dir", "offline", "profile")
+_PER_HOST = ("data_dir", "labels", "init_from", "affnist_dir", "offline", "profile")
 
 
 @contextlib.contextmanager

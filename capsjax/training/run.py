@@ -33,7 +33,7 @@ class Trained(NamedTuple):
     Attributes:
         variables: those that did best on validation, or else the last, as NumPy arrays.
         result: the contents of `result.json`.
-        directory: where it is.
+        directory: its `path` is where the run is.
     """
 
     variables: Variables

@@ -13,7 +13,7 @@ CARS = {"image_size": 16, "figures": False}
 SETTINGS = {
     "shift": {},
     "affine": {"figures": False},
-    "stereo": CARS | {"field": 9, "patch": 12},
+    "stereo": CARS | {"field_seen": 9, "field_drawn": 12},
     "lighting": CARS,
 }
 

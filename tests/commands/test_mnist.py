@@ -169,7 +169,7 @@ def test_in_a_browser_every_picture_loads_and_nothing_is_fetched(finished):
 def test_the_warm_allocator_spares_page_faults():
     script = """
 import resource, sys
-from capsjax.cli.allocator import keep_allocator_warm
+from capsjax.allocator import keep_allocator_warm
 if sys.argv[1] == "warm":
     assert keep_allocator_warm()
 for _ in range(3):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.models import NetworkConfig, build_model
 from capsjax.models.sizing import fitting_options
@@ -83,6 +85,27 @@ def test_evaluation_counts_each_class(trained, command, tmp_path):
     run = load(trained[1])
     assert [x["examples"] for x in run.evaluate(trained[2], split="test")["classes"]] == [1, 1, 1]
     assert all(x["examples"] for x in run.evaluate(trained[2], eval_examples=10)["classes"])
+
+
+def test_held_out_examples_are_found_only_in_the_same_data(trained, tmp_path):
+    run, data = load(trained[1]), shutil.copytree(trained[2], tmp_path / "copy")
+    (data / "dog/0-broken.png").write_bytes(b"")
+    splits = ("train", "validation", "test")
+    counts = [run.evaluate(data, split=x, skip_unreadable=True)["examples"] for x in splits]
+    assert counts == [24, 3, 3]
+    Image.fromarray(picture(2, 99)).save(data / "dog/0-broken.png")
+    with pytest.raises(CapsjaxError, match="not exactly those that the run was trained on"):
+        run.evaluate(data, split="test")
+    with pytest.raises(CapsjaxError, match="one of train, validation, test, all, not val"):
+        run.evaluate(data, split="val")
+
+
+def test_skipping_fails_only_if_nothing_is_left(trained, tmp_path):
+    files = {"good.npz": npz_bytes(x=picture(0, 0)[None]), "bad.png": b""}
+    paths = [write_files(tmp_path, files) / name for name in files]
+    assert len(list(load(trained[1]).predict_files(paths, skip_unreadable=True))) == 1
+    with pytest.raises(CapsjaxError, match="None of the images"):
+        list(load(trained[1]).predict_files(paths[1:], skip_unreadable=True))
 
 
 @pytest.mark.parametrize(

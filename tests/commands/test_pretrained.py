@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw
 
 from benchmarks.photographs import STYLES, placed
 from capsjax.data import DataConfig, load_dataset
@@ -61,19 +61,29 @@ def test_a_digit_of_mnist_is_left_as_it_is_unless_it_is_off_centre():
     assert likeness(Image.fromarray(np.roll(DIGITS[1], 5, axis=1)), DIGITS[1]) > 0.8
 
 
-def test_a_digit_may_be_cropped_to_its_ink():
+@pytest.mark.parametrize("dark_ink", [True, False])
+def test_a_digit_may_be_cropped_to_its_ink(dark_ink):
     for digit in DIGITS[[0, 3, 7]]:
         picture = Image.fromarray(digit).resize((280, 280), Image.Resampling.BICUBIC)
         ink = np.asarray(picture) > 100
-        tight = Image.fromarray(~ink).crop(Image.fromarray(ink).getbbox())
+        tight = Image.fromarray(ink ^ dark_ink).crop(Image.fromarray(ink).getbbox())
         assert likeness(tight, digit) > 0.8
 
 
-def test_specks_and_the_edge_of_the_sheet_are_left_out():
+def test_a_picture_is_turned_upright_and_put_on_white():
+    sideways = Image.fromarray(np.rot90(DIGITS[7])).resize((280, 280))
+    picture = Image.merge("LA", [Image.new("L", sideways.size), sideways])
+    picture.getexif()[ExifTags.Base.Orientation] = 6
+    assert likeness(picture, DIGITS[7]) > 0.8
+
+
+@pytest.mark.parametrize("contrast", [150, 45])
+@pytest.mark.parametrize("edge", [0, 20])
+def test_specks_and_the_edge_of_the_sheet_are_left_out(contrast, edge):
     ink = np.pad(placed(DIGITS[2], np.random.default_rng(0)), 60)
-    picture = Image.fromarray(np.uint8(220 - 150 * ink))
-    ImageDraw.Draw(picture).rectangle((0, 0, *picture.size), outline=30, width=20)
-    ImageDraw.Draw(picture).ellipse((40, 40, 46, 46), 70)
+    picture = Image.fromarray(np.uint8(220 - contrast * ink))
+    ImageDraw.Draw(picture).rectangle((0, 0, *picture.size), outline=30, width=edge)
+    ImageDraw.Draw(picture).ellipse((40, 40, 46, 46), 0)
     assert likeness(picture, DIGITS[2]) > 0.8
 
 

@@ -86,7 +86,7 @@ def test_batch_axes_types_and_forward_mode():
         ((1, 2, 8, 2), {}, "smaller than the kernel"),
         ((1, 8, 8, 2), {"method": "fft"}, "'fft'"),
         ((1, 8, 8, 2), {"padding": "full"}, "'full'"),
-        ((1, 8, 8, 2), {"strides": 0}, "at least 1"),
+        ((1, 8, 8, 2), {"stride": 0}, "at least 1"),
     ],
 )
 def test_wrong_arguments_are_shown(images, options, message):

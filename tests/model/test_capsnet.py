@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +6,11 @@ import optax
 import pytest
 
 from capsjax import margin_loss
+from capsjax.analysis import probes
+from capsjax.data import Preprocessing
 from capsjax.errors import CapsjaxError
+from capsjax.inference import Run
+from capsjax.layers import RoutedCapsules
 from capsjax.models import MODELS, CapsNet, NetworkConfig, build_model
 from tests import reference
 from tests.helpers import TINY, assert_close, normal
@@ -114,6 +119,22 @@ def test_small_or_unexpected_images_are_explained():
         parameter_counts(CapsNet((16, 16, 1)), (16, 16, 1))
     with pytest.raises(ValueError, match=r"\(28, 28, 1\), but got images \(1, 32, 32, 3\)"):
         parameter_counts(CapsNet(), (32, 32, 3))
+
+
+def test_only_a_model_that_sows_its_routing_is_traced():
+    class Unsown(nn.Module):
+        routing_iters: int = 3
+
+        @nn.compact
+        def __call__(self, images):
+            return RoutedCapsules(2, 4)(images[..., 0])
+
+    def run_of(model):
+        variables = jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, 28, 28, 1)))
+        return Run(model, variables, {}, [], Preprocessing((28, 28, 1)))
+
+    assert probes.has_routing(run_of(CapsNet()))
+    assert not probes.has_routing(run_of(Unsown()))
 
 
 def test_models_are_found_by_name(monkeypatch):

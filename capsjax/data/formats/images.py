@@ -54,7 +54,7 @@ def decode_image(data: bytes, path: object) -> Image.Image:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
             if image.width * image.height <= MOST_PIXELS:
-                return _flattened(ImageOps.exif_transpose(image))
+                return upright(image)
     except Image.DecompressionBombError:
         pass
     except Image.UnidentifiedImageError as error:
@@ -74,7 +74,9 @@ def fitted(image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
     return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
 
 
-def _flattened(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
+    """The image turned as its EXIF data say, in mode L or RGB, and on white if transparent."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, np.float64)
         # Pillow's own conversion clips 16 bits to 8 instead of scaling them.

@@ -17,6 +17,7 @@ from capsjax.data.own.labelled import Labelled, Pictures
 from capsjax.errors import CapsjaxError
 
 ImageShape = tuple[int, int, int]
+NONE_READABLE = "None of the images can be read."
 _MEASURED = 100
 _MOST_NAMED = 20
 # Pillow frees the interpreter only while it decodes, so threads slow small images down.
@@ -91,13 +92,16 @@ def decode(
     shape = (size[0], size[1], channels or 3)
     fits = len(inputs) * np.prod(shape) <= memory_mb * 2**20
     pixels = np.empty((len(inputs) if fits else 0, *shape), np.uint8)
-    kept: dict[int, int] = {}  # each readable picture's checksum
+    kept: dict[int, int] = {}  # each readable picture's checksum, whatever the channels
     is_grey = channels is None
     for index, image in readable(inputs, shape, skip=skip):
-        is_grey = is_grey and bool((image == image[..., :1]).all())
+        colourless = bool((image == image[..., :1]).all())
+        is_grey = is_grey and colourless
         if fits:
             pixels[len(kept)] = image
-        kept[index] = zlib.crc32(image.tobytes())
+        kept[index] = zlib.crc32((image[..., 0] if colourless else image).tobytes())
+    if not kept:
+        raise CapsjaxError(NONE_READABLE)
     if is_grey:
         shape, pixels = (size[0], size[1], 1), pixels[..., :1]
     labelled = labelled.only(np.array(list(kept), int))
@@ -126,8 +130,6 @@ def readable(
             raise UnreadableImage(f"{result}\nMend or remove it, or pass --skip_unreadable.")
         elif (skipped := skipped + 1) <= _MOST_NAMED:
             warn(str(result))
-    if skipped == len(pictures):
-        raise CapsjaxError("None of the images can be read.")
     if skipped:
         warn(f"Skipped {counted(skipped, 'unreadable image')}.")
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from capsjax.data.order import example_indices
 from capsjax.data.own import decoding
 from capsjax.data.own.labelled import SPLITS, Labelled, listed, natural_order
 from capsjax.data.own.reading import SourceConfig, read_labelled
+from capsjax.data.sources import DataConfig
 from capsjax.errors import CapsjaxError
 
 LONGEST_DEFAULT_SIDE = 224
 
 
 @dataclasses.dataclass(frozen=True)
-class OwnDataConfig(SourceConfig):
+class OwnDataConfig(SourceConfig, DataConfig):
     """The data, and how they are split and sized."""
 
     image_size: tuple[int, ...] = option(
@@ -38,6 +40,16 @@ class OwnDataConfig(SourceConfig):
     split_seed: int = option(0, "Seeds the held-out examples.", at_least=0, at_most=2**31 - 1)
 
 
+class Divided(NamedTuple):
+    """Decoded examples, each split's `places` among them, and a checksum of all but the test's."""
+
+    decoded: decoding.Decoded
+    class_names: tuple[str, ...]
+    targets: np.ndarray
+    places: dict[str, np.ndarray]
+    fingerprint: str
+
+
 def load_own(config: OwnDataConfig) -> tuple[Dataset, str | None]:
     """The data set, and the layout in which its arrays were read.
 
@@ -46,19 +58,9 @@ def load_own(config: OwnDataConfig) -> tuple[Dataset, str | None]:
     if len(config.image_size) > 2:
         raise CapsjaxError("--image_size must be SIDE or HEIGHT,WIDTH.")
     labelled = read_labelled(config)
-    _class_names(labelled)  # refuses quickly, before any image is read
-    size = (2 * config.image_size)[:2] or decoding.usual_size(labelled, LONGEST_DEFAULT_SIDE)
-    decoded = decoding.decode(
-        labelled, size, config.channels, skip=config.skip_unreadable, memory_mb=config.memory_mb
-    )
-    names = _class_names(decoded.labelled, expected=_class_names(labelled))
+    decoded, names, targets, places, fingerprint = divide(labelled, config)
     for group in _groups_by_case(names):
         warn(f"{listed(group)} are taken as different classes.")
-    targets = decoded.labelled.targets(names, decoded.labelled.is_multi_label)
-    places = split_indices(decoded.labelled, config)
-    places["train"] = places["train"][: config.train_examples]
-    used = np.concatenate([places["train"], places["validation"]])
-    identity = repr((names, targets[used].tolist(), decoded.checksums[used].tolist()))
     places["test"] = places["test"][: config.eval_examples]
     train, validation, test = (
         decoded.examples(places[split], targets) if len(places[split]) else None for split in SPLITS
@@ -68,8 +70,24 @@ def load_own(config: OwnDataConfig) -> tuple[Dataset, str | None]:
         raise CapsjaxError(
             "There are too few examples to hold any out. Add some, or raise --validation_fraction."
         )
-    checksum = f"{len(train)}-{zlib.crc32(identity.encode()):08x}"
-    return Dataset(config.dataset, names, train, test, validation, checksum), labelled.layout
+    return Dataset(config.dataset, names, train, test, validation, fingerprint), labelled.layout
+
+
+def divide(labelled: Labelled, config: OwnDataConfig) -> Divided:
+    """Reads every image, and splits those that are readable."""
+    expected = _class_names(labelled)  # refuses quickly, before any image is read
+    size = (2 * config.image_size)[:2] or decoding.usual_size(labelled, LONGEST_DEFAULT_SIDE)
+    decoded = decoding.decode(
+        labelled, size, config.channels, skip=config.skip_unreadable, memory_mb=config.memory_mb
+    )
+    names = _class_names(decoded.labelled, expected)
+    targets = decoded.labelled.targets(names, decoded.labelled.is_multi_label)
+    places = _split_indices(decoded.labelled, config)
+    places["train"] = places["train"][: config.train_examples]
+    used = np.concatenate([places["train"], places["validation"]])
+    identity = repr((names, targets[used].tolist(), decoded.checksums[used].tolist()))
+    fingerprint = f"{len(places['train'])}-{zlib.crc32(identity.encode()):08x}"
+    return Divided(decoded, names, targets, places, fingerprint)
 
 
 def _class_names(labelled: Labelled, expected: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -91,7 +109,7 @@ def _groups_by_case(names: tuple[str, ...]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1][:5]
 
 
-def split_indices(labelled: Labelled, config: OwnDataConfig) -> dict[str, np.ndarray]:
+def _split_indices(labelled: Labelled, config: OwnDataConfig) -> dict[str, np.ndarray]:
     """Each split's indices, shuffled so that the first N are a fair sample."""
     places = {split: labelled.where(split) for split in SPLITS}
     # Each on its own, so that new test examples change nothing in training.

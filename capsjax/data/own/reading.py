@@ -11,7 +11,7 @@ from capsjax.data.catalog import DATASETS
 from capsjax.data.formats.files import listing
 from capsjax.data.own import arrays, folders, named, table
 from capsjax.data.own.labelled import Labelled, split_called
-from capsjax.data.sources import DataConfig, load_dataset
+from capsjax.data.sources import DataConfig, LocationConfig, load_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
 
@@ -23,7 +23,7 @@ class NothingFound(CapsjaxError):
 
 
 @dataclasses.dataclass(frozen=True)
-class SourceConfig(DataConfig):
+class SourceConfig(LocationConfig):
     """The data."""
 
     dataset: str = option(OWN, "A data set by name, such as tfds:beans or fashion_mnist.")

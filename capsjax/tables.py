@@ -1,0 +1,34 @@
+"""Values and rows as people read them, on a terminal or in a report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_PERCENTAGES = ("accuracy", "error", "precision", "recall")
+
+
+def shown(value: Any, name: str = "") -> str:
+    """A value as people read it. Its `name` tells a fraction that is best read as a percentage.
+
+    >>> shown(0.9943, "test_accuracy"), shown(8215568), shown(0.000123456), shown([512, 1024])
+    ('99.43%', '8,215,568', '0.0001235', '512, 1024')
+    """
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and any(word in name.split("_") for word in _PERCENTAGES):
+        return f"{value:.2%}"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}"
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def as_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows as aligned text."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [[name.replace("_", " ") for name in names]]
+    cells += [[shown(row.get(name), name) for name in names] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
+    )
