@@ -72,7 +72,7 @@ STYLES: dict[str, Callable[[np.ndarray, Random], Image.Image]] = {
 }
 
 
-def main(count: int = 500) -> None:
+def main(count: int = 300) -> None:
     run = load_pretrained("mnist")
     digits = load_dataset(DataConfig(dataset="mnist_sample")).test.batch(np.arange(count))
     rows = []

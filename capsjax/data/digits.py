@@ -88,10 +88,22 @@ def _border(values: np.ndarray) -> np.ndarray:
 
 
 def _paper(shade: np.ndarray) -> np.ndarray:
-    """Paints over dark marks narrower than half the picture. A shadow's edge stays in place."""
-    window = max(shade.shape) // 2 | 1
-    closed = ndimage.grey_closing(np.pad(shade, window, "edge"), window)
-    return closed[window:-window, window:-window]
+    """Paints over dark marks with the narrowest brush that leaves no sharp edge.
+
+    A broader one would paint over the corners of shadows too, and they would count as ink.
+    """
+    sharp = 0.3 * _steepest(shade)
+    for share in (16, 6, 2):
+        brush = max(shade.shape) // share | 1
+        paper = ndimage.grey_closing(np.pad(shade, brush, "edge"), brush)
+        paper = paper[brush:-brush, brush:-brush]
+        if _steepest(paper) < sharp:
+            break
+    return paper
+
+
+def _steepest(values: np.ndarray) -> float:
+    return float(ndimage.morphological_gradient(values, 3).max())
 
 
 def _roughness(values: np.ndarray) -> float:
