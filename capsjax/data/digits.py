@@ -92,7 +92,7 @@ def _paper(shade: np.ndarray) -> np.ndarray:
 
     A broader one would paint over the corners of shadows too, and they would count as ink.
     """
-    sharp = 0.3 * _steepest(shade)
+    sharp = 0.6 * _steepest(shade)
     for share in (16, 6, 2):
         brush = max(shade.shape) // share | 1
         paper = ndimage.grey_closing(np.pad(shade, brush, "edge"), brush)

@@ -61,7 +61,7 @@ def test_every_flag_in_the_manual_exists(command):
     known = set(re.findall(r"--(?:\[no\])?(\w+)", helps))
     known |= {f"no{name}" for name in known} | {"help", "version"}
     for page in PAGES:
-        text = re.sub(r"#SBATCH.*|gcloud.*|make .*", "", page.read_text())
+        text = re.sub(r"#SBATCH.*|gcloud.*|make .*|jupyter .*", "", page.read_text())
         assert set(re.findall(r"(?<![\w-])--([a-z]\w+)", text)) <= known, page.name
 
 

@@ -89,7 +89,8 @@ def test_the_official_variant_follows_the_authors_code(leaky):
 @pytest.mark.parametrize(("classes", "pixels"), [(2, 28), (10, 28), (100, 28), (10, 64)])
 def test_lengths_start_moderate_and_32_examples_are_learnt(classes, pixels):
     sizes = {"conv_channels": 8, "primary_types": 2, "primary_size": 4, "class_size": 8}
-    model = CapsNet((pixels, pixels, 1), classes, reconstruction=False, fused=False, **sizes)
+    fused = classes > 10  # otherwise its compilation takes longer than it saves
+    model = CapsNet((pixels, pixels, 1), classes, reconstruction=False, fused=fused, **sizes)
     coarse = np.random.default_rng(0).random((32, pixels // 4, pixels // 4, 1), np.float32)
     images, labels = coarse.repeat(4, 1).repeat(4, 2) ** 4, np.arange(32) * 7 % classes
     optimizer = optax.adam(5e-3)
