@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -93,13 +94,19 @@ def reconstruction_loss(
 
 
 def multi_hot(targets: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """Turns labels `[...]` into rows of `shape`, `[..., J]`. Rows pass through unchanged."""
+    """Turns labels `[...]` into rows of `shape`, `[..., J]`. Rows pass through unchanged.
+
+    A label outside `0` to `J − 1` is refused. Under `jit` it cannot be, and stands for no class.
+    """
     targets = jnp.asarray(targets)
     if not shape:
         raise ValueError("Expected one score a class, [..., J], but got a scalar, of shape ().")
     if targets.shape == shape:
         return targets
     if targets.shape == shape[:-1]:
+        labels = np.zeros(0) if isinstance(targets, jax.core.Tracer) else np.asarray(targets)
+        if (wrong := labels[(labels < 0) | (labels >= shape[-1])]).size:
+            raise ValueError(f"Labels must be from 0 to {shape[-1] - 1}, but one is {wrong[0]}.")
         return jax.nn.one_hot(targets.astype(jnp.int32), shape[-1])
     raise ValueError(
         f"For scores of shape {shape}, targets must be labels {shape[:-1]} or multi-hot {shape}, "

@@ -24,6 +24,11 @@ def checked_options(
 ) -> tuple[Array | None, Array | None, Array | None]:
     """Returns `bias`, `prior` and `mask` as arrays, if they fit votes of this `shape`."""
     if isinstance(iterations, bool) or not isinstance(iterations, Integral):
+        if given := getattr(iterations, "shape", ()):
+            raise TypeError(
+                f"`iterations` must be a Python int, but got an array {given}. "
+                "To route poses and weights, pass them through `compute_votes` first."
+            )
         raise TypeError(
             f"`iterations` must be a Python int, but got {iterations!r}. Under jit, make it static."
         )

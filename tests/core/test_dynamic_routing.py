@@ -182,3 +182,8 @@ def test_votes_are_products_of_poses_and_matrices():
 def test_wrong_arguments_are_shown(options, error, message):
     with pytest.raises(error, match=message):
         dynamic_routing(**{"votes": VOTES} | options)
+
+
+def test_weights_in_place_of_iterations_point_to_compute_votes():
+    with pytest.raises(TypeError, match=r"an array \(6, 3, 8, 4\)\. .*`compute_votes`"):
+        dynamic_routing(np.ones((2, 6, 8)), np.ones((6, 3, 8, 4)))

@@ -62,3 +62,9 @@ def test_losses_keep_batch_axes_and_types():
 def test_wrong_shapes_are_shown(loss, shapes, message):
     with pytest.raises(ValueError, match=message):
         loss(*map(jnp.ones, shapes))
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_of_no_class_is_refused(label):
+    with pytest.raises(ValueError, match=f"from 0 to 2, but one is {label}"):
+        margin_loss(np.zeros((2, 3)), np.array([0, label]))
