@@ -104,11 +104,15 @@ def multi_hot(targets: ArrayLike, shape: tuple[int, ...]) -> Array:
     if targets.shape == shape:
         return targets
     if targets.shape == shape[:-1]:
-        labels = np.zeros(0) if isinstance(targets, jax.core.Tracer) else np.asarray(targets)
-        if (wrong := labels[(labels < 0) | (labels >= shape[-1])]).size:
-            raise ValueError(f"Labels must be from 0 to {shape[-1] - 1}, but one is {wrong[0]}.")
+        if not isinstance(targets, jax.core.Tracer):
+            _check_labels(np.asarray(targets), shape[-1])
         return jax.nn.one_hot(targets.astype(jnp.int32), shape[-1])
     raise ValueError(
         f"For scores of shape {shape}, targets must be labels {shape[:-1]} or multi-hot {shape}, "
         f"but got {targets.shape}."
     )
+
+
+def _check_labels(labels: np.ndarray, classes: int) -> None:
+    if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
+        raise ValueError(f"Labels must be from 0 to {classes - 1}, but one is {wrong[0]}.")

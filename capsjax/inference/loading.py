@@ -48,5 +48,5 @@ def rebuild(
             raise CapsjaxError("This run names no model. Pass yours as `model=`.")
         network = NetworkConfig.from_dict(stored["config"])
         model = build_model(network, preprocessing.input_shape, len(class_names))
-    fingerprint = stored.get("data_fingerprint")
-    return Run(model, variables, stored["config"], class_names, preprocessing, None, fingerprint)
+    settings, fingerprint = stored["config"], stored.get("data_fingerprint")
+    return Run(model, variables, settings, class_names, preprocessing, data_fingerprint=fingerprint)

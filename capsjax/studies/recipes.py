@@ -16,7 +16,7 @@ EFFICIENT: dict[str, Any] = LONG | {
     "weight_decay": 0.05,
     "checkpoint_every": 1000,
 }
-"""Efficient-CapsNet, which learns more than the 2017 network in as long."""
+"""Efficient-CapsNet with weight decay, on that schedule."""
 
 PAPER: dict[str, Any] = {
     "steps": 300_000,
