@@ -50,7 +50,7 @@ SINGLE = {
     "dataset": "cifar10",
     "crop": 28,
     "flip": True,
-    "epochs": 6.0,
+    "epochs": 12.0,
     "validation_examples": 5000,
 }
 
