@@ -65,10 +65,23 @@ def chalk(digit: np.ndarray, random: Random) -> Image.Image:
     return photograph(placed(digit, random), random, (40, 70, 55), (220, 220, 210))
 
 
+def desk(digit: np.ndarray, random: Random) -> Image.Image:
+    """A page in marker or pen, tilted on streaked wood, and filling 16% to 73% of the picture."""
+    page = (marker, pen)[random.integers(2)](digit, random).convert("RGBA")
+    page = page.rotate(random.uniform(-15, 15), Image.Resampling.BICUBIC, expand=True)
+    width = int(random.integers(560, 1200))
+    streaks = ndimage.gaussian_filter(random.normal(size=(3 * width // 4, width)), (1.5, 40))
+    wood = random.uniform(0.3, 1.1) * (1 + 0.1 * streaks / streaks.std())
+    scene = Image.fromarray(np.uint8((wood[..., None] * (150, 105, 65)).clip(0, 255)))
+    left, top = np.subtract(scene.size, page.size) * random.random(2)
+    scene.paste(page, (int(left), int(top)), page)
+    return scene
+
+
 STYLES: dict[str, Callable[[np.ndarray, Random], Image.Image]] = {
     "unchanged": lambda digit, _: Image.fromarray(digit),
     "inverted": lambda digit, _: Image.fromarray(255 - digit),
-    **{style.__name__: style for style in (drawing, marker, pen, chalk)},
+    **{style.__name__: style for style in (drawing, marker, pen, chalk, desk)},
 }
 
 

@@ -5,10 +5,13 @@ from PIL import Image
 from scipy import ndimage
 
 from capsjax.data.formats.images import UnreadableImage, upright
+from capsjax.data.sheets import find_sheet
 
 _SIDE, _BOX = 28, 20
 _STROKE = 0.12
 """MNIST's usual stroke width, as a share of a digit's longer side."""
+_BROADEST_STROKE = 0.36
+"""Hardly any digit of MNIST is broader. A blank sheet usually is."""
 _WORKING_SIDE, _WORKING_BOX = 400, 100
 _FAINTEST_INK = 0.06
 _CONNECTED = np.ones((3, 3))
@@ -17,16 +20,17 @@ _CONNECTED = np.ones((3, 3))
 def framed_digit(picture: Image.Image) -> Image.Image:
     """The digit, white on black, scaled to 20 pixels, with its centre of mass amid 28×28.
 
-    It may be dark on light or light on dark, in colour, at any place and size, and unevenly lit.
-    Thin strokes are thickened. A picture that is already so framed is returned as it is.
+    It may be dark on light or light on dark, in colour, at any place and size, unevenly lit, and
+    on a sheet with a desk around it. Thin strokes are thickened. A picture that is already so
+    framed is returned as it is.
 
     Raises:
-        CapsjaxError: if nothing stands out from the background.
+        CapsjaxError: if nothing stands out from the background, or only a solid patch does.
     """
-    picture = upright(picture).convert("L")
-    if _is_framed(picture):
-        return picture
-    ink = _ink(_scaled(np.asarray(picture), _WORKING_SIDE) / 255)
+    picture = upright(picture)
+    if _is_framed(grey := picture.convert("L")):
+        return grey
+    ink = _ink(_page(picture))
     digit = _thickened(_scaled(_cut_out(ink), _WORKING_BOX))
     return Image.fromarray(np.round(255 * _centred(_scaled(digit, _BOX))).astype(np.uint8))
 
@@ -40,6 +44,18 @@ def _is_framed(picture: Image.Image) -> bool:
     extent = max(np.ptp(places) + 1 for places in np.nonzero(pixels))
     offset = np.abs(np.array(ndimage.center_of_mass(pixels)) - _SIDE / 2).max()
     return bool(_BOX - 4 <= extent <= _BOX and offset <= 1)
+
+
+def _page(picture: Image.Image) -> np.ndarray:
+    """The picture in greys from 0 to 1, or only its sheet, if that lies on something else."""
+    grey, sheet = picture.convert("L"), find_sheet(picture)
+    if sheet is None:
+        return _scaled(np.asarray(grey), _WORKING_SIDE) / 255
+    box = sheet.getbbox()
+    page, inside = (_scaled(np.asarray(x.crop(box)), _WORKING_SIDE) for x in (grey, sheet))
+    # A tilted sheet leaves corners, which take the shade of the nearest paper.
+    distance, nearest = ndimage.distance_transform_edt(inside < 0.5, return_indices=True)
+    return np.where(distance > 0, ndimage.gaussian_filter(page, 2)[tuple(nearest)], page) / 255
 
 
 def _ink(grey: np.ndarray) -> np.ndarray:
@@ -129,6 +145,8 @@ def _thickened(digit: np.ndarray) -> np.ndarray:
     inked = digit > 0.4
     outline = np.hypot(*np.gradient(ndimage.gaussian_filter(inked.astype(float), 0.7))).sum()
     width = 2 * inked.sum() / outline
+    if width > _BROADEST_STROKE * _WORKING_BOX:
+        raise UnreadableImage("what stands out in it is a solid patch, not a digit")
     margin = (_STROKE * _WORKING_BOX - width) / 2
     if margin >= 1:
         digit = (ndimage.distance_transform_edt(~inked) <= margin).astype(np.float32)

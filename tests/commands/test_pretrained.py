@@ -87,6 +87,31 @@ def test_specks_and_the_edge_of_the_sheet_are_left_out(contrast, edge):
     assert likeness(picture, DIGITS[2]) > 0.8
 
 
+def on_a_table(ink, paper, table):
+    """A sheet seen at a slant, on a plain table, in a picture as large as a phone's."""
+    sheet = Image.fromarray(np.uint8(paper + ink * (255 - 2 * paper)))
+    corners = (-350, -250, -200, 520, 700, 560, 900, -300)
+    return sheet.transform((2000, 1500), Image.Transform.QUAD, corners, fillcolor=table)
+
+
+@pytest.mark.parametrize("paper, table", [(235, 20), (235, 160), (180, 250), (40, 220)])
+def test_a_sheet_or_a_board_is_told_from_its_surroundings(run, paper, table):
+    random = np.random.default_rng(0)
+    framed = [framed_digit(on_a_table(placed(DIGITS[x], random), paper, table)) for x in (0, 1, 8)]
+    assert run.predict(np.array(framed)).labels.tolist() == [0, 1, 8]
+
+
+def test_a_blank_sheet_on_a_table_is_refused():
+    with pytest.raises(CapsjaxError, match="a solid patch, not a digit"):
+        framed_digit(on_a_table(np.zeros((360, 480)), 235, 20))
+
+
+def test_a_bold_zero_is_not_taken_for_a_sheet_with_a_one_on_it(run):
+    picture = Image.new("L", (400, 400))
+    ImageDraw.Draw(picture).ellipse((110, 60, 290, 340), outline=255, width=65)
+    assert run.predict(np.array([framed_digit(picture)])).labels.tolist() == [0]
+
+
 @pytest.mark.parametrize("grain", [0, 8])
 @pytest.mark.parametrize("shape", [(1, 1), (28, 28), (300, 400)])
 def test_a_blank_picture_is_refused_by_name(run, tmp_path, shape, grain):
