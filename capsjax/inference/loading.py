@@ -30,7 +30,10 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
         raise CapsjaxError(f"{directory} has no checkpoint, so there are no trained weights.")
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
-    return rebuild(stored, variables, model)
+    try:
+        return rebuild(stored, variables, model)
+    except CapsjaxError as error:
+        raise CapsjaxError(f"Cannot load {directory}. {error}") from error
 
 
 def rebuild(

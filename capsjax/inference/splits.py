@@ -61,9 +61,11 @@ def decoded_sample(
     available = len(labelled.labels)
     if count and count < available:  # not the first ones, as classes come one by one
         labelled = labelled.only(example_indices(0, np.arange(count), available))
+    framed = False
     if isinstance(labelled.inputs, Pictures):
         labelled = dataclasses.replace(labelled, inputs=as_taken(labelled.inputs, shape, framing))
-    if (size := decoding.usual_size(labelled, 10**9)) != shape[:2]:
+        framed = framing is not None
+    if not framed and (size := decoding.usual_size(labelled, 10**9)) != shape[:2]:
         say(f"Resizing from {size[0]}×{size[1]} to the run's {shape[0]}×{shape[1]}.")
     skip, memory_mb = source.skip_unreadable, source.memory_mb
     return decoding.decode(labelled, shape[:2], shape[2], skip=skip, memory_mb=memory_mb)

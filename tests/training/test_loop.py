@@ -50,7 +50,7 @@ def test_the_run_loads_with_the_users_module(reference):
     assert_identical(
         load(reference.directory.path, model=Regressor()).variables, reference.variables
     )
-    with pytest.raises(CapsjaxError, match="Pass yours as `model=`"):
+    with pytest.raises(CapsjaxError, match=r"Cannot load .+ Pass yours as `model=`"):
         load(reference.directory.path)
 
 
