@@ -36,9 +36,10 @@ def run(request: Request[EnsembleConfig]) -> dict[str, Any]:
             row | {"ensemble_accuracy": x} for row, x in zip(study.rows(), accuracies, strict=True)
         ]
         figures = {"test_accuracy": accuracies[-1], "ensemble": len(rows), "comparison": rows}
-        figures["notes"] = [
-            "The test accuracy is the ensemble's; other figures are its first model's."
-        ]
+        if len(rows) > 1:
+            figures["notes"] = [
+                "The test accuracy is the ensemble's; other figures are its first model's."
+            ]
         return study.conclude(figures)
 
 
