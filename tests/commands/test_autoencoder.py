@@ -29,9 +29,23 @@ def test_one_step(command, tmp_path, transform):
     assert "With a wrong transformation" in (tmp_path / "run/report.html").read_text()
     if transform != "shift":
         return
-    assert result["pose_r2"] < 0.5
     assert Image.open("run/figures/sweep.gif").size == (8 * 112, 3 * 112)
     run = load("run")
     drawn = run.model.apply(run.variables, np.zeros((1, 28, 28, 1)), np.zeros((1, 2)))
     assert drawn.shape == (1, 28, 28, 1)
     assert "auto-encoder" in command("capsjax", "export", "--workdir=run").err
+
+
+def test_it_learns_to_draw_the_shift_and_to_read_it(command):
+    flags = (
+        "--steps=500",
+        "--batch_size=32",
+        "--capsules=16",
+        "--eval_examples=200",
+        "--nofigures",
+    )
+    assert command(STUDY, *flags, "--dataset=mnist_sample", "--workdir=run").status == 0
+    result = RunDirectory("run").read_result()
+    assert result["test_mse"] < 0.6 * min(result["copy_mse"], result["mean_target_mse"])
+    assert result["test_mse"] < 0.6 * result["wrong_transformation_mse"]
+    assert result["pose_r2"] > 0.9

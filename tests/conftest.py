@@ -1,0 +1,38 @@
+import pytest
+
+from capsjax import cli
+from capsjax.cli import commands, doctor, study
+from capsjax.storage import remote
+from tests.processes import Outcome
+from tests.store import serving
+
+# Importing one of these plugins, as the search for doctests would, changes the process.
+collect_ignore = ["commands/brief_doctor.py", "training/swapped_ids.py"]
+
+
+@pytest.fixture
+def store(monkeypatch):
+    """A bucket on loopback, for this process and those that it starts."""
+    with serving() as served:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://{served.host}")
+        remote.store_for.cache_clear()
+        yield served
+    remote.store_for.cache_clear()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, which it leaves unchanged."""
+    for module in (study, commands, doctor):
+        monkeypatch.setattr(module, "prepare", lambda config: [])
+    monkeypatch.chdir(tmp_path)
+
+    def run(program, *arguments):
+        status, arguments = 0, list(map(str, arguments))
+        try:
+            commands.main(arguments) if program == "capsjax" else cli.main(program, arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
