@@ -7,6 +7,9 @@ from importlib import metadata
 
 os.environ["CAPSJAX_OFFLINE"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
+# A test that forgets the loopback store must not reach the real one.
+os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # its gRPC, which that store lacks
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     # Empty at the start and shared by the workers, so that each step is compiled once.

@@ -16,9 +16,9 @@ class Outcome(NamedTuple):
     err: str
 
 
-def start(module, *flags, devices=1, cwd=ROOT, prefix=()):
+def start(module, *flags, devices=1, cwd=ROOT, prefix=(), platforms="cpu"):
     environment = os.environ | {
-        "JAX_PLATFORMS": "cpu",
+        "JAX_PLATFORMS": platforms,
         "JAX_NUM_CPU_DEVICES": str(devices),
         "PYTHONPATH": str(ROOT),
     }
@@ -50,12 +50,15 @@ def succeed(module, *flags, **options):
     return outcome
 
 
-def start_cluster(module, *flags, each=((), ()), devices=2):
-    """One process for each entry of `each`, which holds its own further flags."""
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    shared = [*flags, f"--coordinator={address}", f"--num_processes={len(each)}"]
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def start_cluster(module, *flags, each=((), ()), devices=2):
+    """One process for each entry of `each`, which holds its own further flags."""
+    shared = [*flags, f"--coordinator={free_address()}", f"--num_processes={len(each)}"]
     return [
         start(module, *shared, f"--process_id={index}", *own, devices=devices)
         for index, own in enumerate(each)

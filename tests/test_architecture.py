@@ -10,6 +10,7 @@ ROOT = pathlib.Path(__file__).parents[1]
 LEVELS = [
     {"__main__"},
     {"cli"},
+    {"doctor"},
     {"studies"},
     {"analysis"},
     {"training", "inference"},

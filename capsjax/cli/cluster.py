@@ -4,6 +4,7 @@ import dataclasses
 import ipaddress
 
 import jax
+from jax._src import distributed
 
 from capsjax.config import Config, option
 from capsjax.errors import CapsjaxError
@@ -57,11 +58,18 @@ def join(config: ClusterConfig) -> None:
             f"Cannot join the cluster: {str(error).splitlines()[0]}\n"
             "Run under the scheduler, or give --coordinator, --num_processes and --process_id."
         ) from error
-    if jax.default_backend() == "cpu":
-        # With JAX 0.12, a collective across CPU hosts hangs if it was loaded from the cache.
+    if jax.process_count() > 1:
+        # Only one host writes the cache. A GPU host that found a step there would not compile it,
+        # and the others would wait for its share of the autotuning. With JAX 0.12, a collective
+        # across CPU hosts hangs if it was loaded from the cache.
         jax.config.update("jax_enable_compilation_cache", False)
     # The first collective has a short time limit, so it is made while the hosts are together.
     parallel.gathered(0)
+
+
+def is_coordinator() -> bool:
+    """Whether this process runs the job's coordination. On a TPU pod it need not be the leader."""
+    return distributed.global_state.service is not None
 
 
 def _bind_address(coordinator: str | None) -> str | None:

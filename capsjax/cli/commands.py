@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import capsjax
-from capsjax.cli import flags, predicting, study
+from capsjax.cli import doctor, flags, predicting, study
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
 from capsjax.console import say
@@ -73,6 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that the first argument names."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     summaries = {"train": own.__doc__} | {each: x.run.__doc__ for each, x in _COMMANDS.items()}
+    summaries["doctor"] = doctor.__doc__
     with reporting_errors():
         if name == "--version":
             print(f"capsjax {capsjax.__version__}")
@@ -82,6 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 print(f"  {each:10}{summary}")
         elif name == "train":
             study.main(own.STUDY, rest)
+        elif name == "doctor":
+            doctor.main(rest)
         elif name in _COMMANDS:
             _run(name, rest)
         else:
@@ -92,8 +95,8 @@ def _run(name: str, arguments: list[str]) -> None:
     command = _COMMANDS[name]
     usage = f"{command.run.__doc__}\n\nUsage: capsjax {name} [flags] {command.operands}"
     (given, process), operands = flags.parse(arguments, [command.config(), ProcessConfig()], usage)
-    if operands and not command.operands:
-        raise CapsjaxError(f"Unexpected argument '{operands[0]}'. Flags look like --name=value.")
+    if not command.operands:
+        flags.refuse_operands(operands)
     config = command.config().override(**given)
     prepare(ProcessConfig().override(**process))
     command.run(config, *([operands] if command.operands else []))

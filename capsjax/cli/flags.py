@@ -49,6 +49,12 @@ def parse(
     return given, rest
 
 
+def refuse_operands(operands: Sequence[str]) -> None:
+    """For a command that takes only flags."""
+    if operands:
+        raise CapsjaxError(f"Unexpected argument '{operands[0]}'. Flags look like --name=value.")
+
+
 class _TupleParser(flags.ArgumentParser):
     syntactic_help = "a comma-separated list"
 

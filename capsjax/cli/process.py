@@ -17,7 +17,7 @@ from typing import NoReturn
 import jax
 
 from capsjax.allocator import keep_allocator_warm
-from capsjax.cli import cluster
+from capsjax.cli import accelerators, cluster
 from capsjax.config import Config, option
 from capsjax.data.cache import cache_directory
 from capsjax.errors import CapsjaxError
@@ -38,8 +38,8 @@ class ProcessConfig(Config):
     hosts: cluster.ClusterConfig = dataclasses.field(default_factory=cluster.ClusterConfig)
 
 
-def prepare(config: ProcessConfig) -> None:
-    """Sets the process up. It must precede any computation."""
+def prepare(config: ProcessConfig) -> list[str]:
+    """Sets the process up, before any computation. Returns why an accelerator did not start."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
     if config.warm_allocator:
@@ -50,14 +50,23 @@ def prepare(config: ProcessConfig) -> None:
     if config.verbose:
         logging.basicConfig(level=logging.INFO)
     else:
-        logging.disable(logging.ERROR)
         warnings.simplefilter("ignore")
     if config.compilation_cache and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    cluster.join(config.hosts)
-    for plugin in config.plugins:
-        run_plugin(plugin)
+    with accelerators.starting() as reasons:
+        cluster.join(config.hosts)
+        for plugin in config.plugins:
+            run_plugin(plugin)
+    if not config.verbose:
+        logging.disable(logging.ERROR)
+    if reasons:  # each host says so, as only its own may have failed
+        print(
+            f"Warning: No accelerator started, so this runs on the CPU. {' '.join(reasons)}\n"
+            "To choose the CPU, set JAX_PLATFORMS=cpu.",
+            file=sys.stderr,
+        )
+    return reasons
 
 
 def run_plugin(plugin: str) -> None:
@@ -111,5 +120,5 @@ def _exit(message: str, status: int) -> NoReturn:
     # An orderly exit would wait minutes for hosts that may be gone. The pause lets those that
     # share this error print it before the coordinator disappears.
     sys.stdout.flush()
-    time.sleep(2 if jax.process_index() == 0 else 0)
+    time.sleep(2 if cluster.is_coordinator() else 0)
     os._exit(status)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
-from capsjax.errors import CapsjaxError
 from capsjax.studies import Study
 
 
@@ -35,8 +34,7 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
     with reporting_errors():
         configs = (_Launch(preset), study.request(preset).config, ProcessConfig())
         (launch, given, process), rest = flags.parse(arguments, configs, usage)
-        if rest:
-            raise CapsjaxError(f"Unexpected argument '{rest[0]}'. Flags look like --name=value.")
+        flags.refuse_operands(rest)
         command = f"{program} {shlex.join(arguments)}".strip()
         request = study.request(**launch, command=command, **given)
         prepare(ProcessConfig().override(**process))

@@ -34,8 +34,7 @@ class Unreachable(CapsjaxError):
 
 
 def import_tfds() -> ModuleType:
-    """The package, kept from looking for cloud storage and metadata servers."""
-    os.environ.setdefault("NO_GCE_CHECK", "true")
+    """The package, kept from looking into its own bucket, and so for credentials."""
     try:
         import tensorflow_datasets as tfds
         from tensorflow_datasets.core import visibility

@@ -6,6 +6,7 @@ One process reads and writes them, as NumPy arrays, so they belong to no set of 
 import contextlib
 import dataclasses
 import errno
+import json
 import os
 import pathlib
 import tempfile
@@ -18,7 +19,7 @@ from etils import epath
 
 from capsjax.console import warn
 from capsjax.errors import CapsjaxError
-from capsjax.storage.files import is_remote, read_json, write_file, write_json, writing
+from capsjax.storage.files import is_remote, read_file, reading, write_file, write_json, writing
 
 _MANIFEST = "manifest.json"
 
@@ -119,31 +120,27 @@ class Checkpoints:
         folder = self.directory / str(step)
         with _staged(folder) as local:
             if is_remote(folder):
-                for name in self._manifest(step)["crc32"]:
-                    write_file(epath.Path(local / name), (folder / name).read_bytes())
+                for name in json.loads(_part(folder, _MANIFEST))["crc32"]:
+                    write_file(epath.Path(local / name), _part(folder, name))
             with _orbax() as orbax:
                 return orbax.load_checkpointables(local, dict.fromkeys(names))
 
     def _names(self) -> set[str]:
-        return (
-            {path.name for path in self.directory.iterdir()} if self.directory.is_dir() else set()
-        )
-
-    def _manifest(self, step: int) -> dict[str, Any]:
-        manifest = read_json(self.directory / str(step) / _MANIFEST)
-        if manifest is None:
-            raise ValueError(f"{_MANIFEST} is missing")
-        return manifest
+        with reading(self.directory), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return {path.name for path in self.directory.iterdir()}
+        return set()
 
     def _verified(self, step: int) -> Progress | None:
         folder = self.directory / str(step)
         try:
-            manifest = self._manifest(step)
+            manifest = json.loads(_part(folder, _MANIFEST))
             for name, checksum in manifest["crc32"].items():
-                if zlib.crc32((folder / name).read_bytes()) != checksum:
+                if zlib.crc32(_part(folder, name)) != checksum:
                     raise ValueError(f"{name} fails its checksum")
             return Progress(**manifest["progress"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        except CapsjaxError:
+            raise  # what cannot be read just now may well be whole
+        except (ValueError, KeyError, TypeError) as error:
             warn(f"The checkpoint {folder} is damaged: {str(error).rstrip('.')}.")
             return None
 
@@ -156,7 +153,7 @@ class Checkpoints:
             # Orbax's own temporary folders start with the step too.
             for path in self.directory.iterdir():
                 if path.name.partition(".")[0] == str(step) and path.is_dir():
-                    path.rmtree()
+                    path.rmtree(missing_ok=True)
 
         write_file(marker, b"")
         with writing(self.directory):
@@ -166,7 +163,13 @@ class Checkpoints:
             except CapsjaxError:
                 clear()  # give a full disk its space back
                 raise
-            marker.unlink()
+            marker.unlink(missing_ok=True)
+
+
+def _part(folder: epath.Path, name: str) -> bytes:
+    if (data := read_file(folder / name)) is None:
+        raise ValueError(f"{name} is missing")
+    return data
 
 
 @contextlib.contextmanager
@@ -208,8 +211,9 @@ def _orbax() -> Iterator[Any]:
 
     context = orbax.Context()
     if jax.process_count() > 1:
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
+        # Its own numbering, which on a TPU pod is not that of `jax.process_index`.
+        context.multiprocessing.primary_host = orbax.multihost.process_index()
+        context.multiprocessing.active_processes = {orbax.multihost.process_index()}
     with context:
         yield orbax
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -11,9 +10,6 @@ from typing import Any
 from etils import epath
 
 from capsjax.errors import CapsjaxError
-
-# Object stores limit how often one object may be rewritten.
-_REMOTE_FLUSH_SECONDS = 5
 
 
 def as_path(address: str | os.PathLike) -> epath.Path:
@@ -24,11 +20,13 @@ def as_path(address: str | os.PathLike) -> epath.Path:
     scheme = address.partition("://")[0]
     if scheme not in ("gs", "s3", "az"):
         raise CapsjaxError(f"Cannot open {address}: only gs://, s3:// and az:// are supported.")
-    path = epath.Path(address)
+    from capsjax.storage.remote import RemotePath  # a local run need not wait for the import
+
+    path = RemotePath(address)
     try:
         path.exists()
-    except Exception as error:  # each store's client has its own errors
-        raise CapsjaxError(f"Cannot open {address}: {error}") from error
+    except Exception as error:  # a client may be missing, or fail to find its credentials
+        raise CapsjaxError(f"Cannot open {address}: {_reason(error)}.") from error
     return path
 
 
@@ -38,12 +36,25 @@ def is_remote(path: str | os.PathLike) -> bool:
 
 
 @contextlib.contextmanager
+def reading(path: epath.Path) -> Iterator[None]:
+    """Turns a failure to read `path` into an error for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise CapsjaxError(f"Cannot read {path}: {_reason(error)}.") from error
+
+
+@contextlib.contextmanager
 def writing(path: epath.Path) -> Iterator[None]:
     """Turns a failure to write `path` into an error for the user."""
     try:
         yield
     except OSError as error:
-        raise CapsjaxError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise CapsjaxError(f"Cannot write {path}: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def make_directory(path: epath.Path) -> None:
@@ -76,13 +87,20 @@ def write_json(path: epath.Path, value: Any) -> None:
     write_file(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
+def read_file(path: epath.Path) -> bytes | None:
+    """A file's bytes, or None if there is no such file. A failure to read it is an error."""
+    with reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return path.read_bytes()
+    return None
+
+
 def read_json(path: epath.Path) -> dict[str, Any] | None:
     """The object in a JSON file, or None if there is no such file."""
-    try:
-        value = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    if (data := read_file(path)) is None:
         return None
-    except (OSError, ValueError) as error:
+    try:
+        value = json.loads(data)
+    except ValueError as error:
         raise CapsjaxError(f"Cannot read {path}: {error}.") from error
     if not isinstance(value, dict):
         raise CapsjaxError(f"Cannot read {path}: it does not hold a JSON object.")
@@ -90,29 +108,28 @@ def read_json(path: epath.Path) -> dict[str, Any] | None:
 
 
 class GrowingFile:
-    """A log. On a disk it is appended to; in an object store it is rewritten now and then."""
+    """A log. On a disk it is appended to; in an object store it is rewritten by `flush`."""
 
     def __init__(self, path: epath.Path, start: bytes = b"") -> None:
         self._path = path
         self._everything = bytearray(start) if is_remote(path) else None
-        self._flushed_at = time.monotonic()
-        write_file(path, start)
+        self._uploaded_bytes: int | None = None
+        if self._everything is None:
+            write_file(path, start)
 
     def append(self, data: bytes) -> None:
-        """Adds `data`, where readers see it at once on a disk and within seconds in a store."""
+        """Adds `data`, where readers see it at once on a disk, and after `flush` in a store."""
         if self._everything is None:
             with writing(self._path), open(self._path, "ab") as file:
                 file.write(data)
-            return
-        self._everything += data
-        if time.monotonic() - self._flushed_at > _REMOTE_FLUSH_SECONDS:
-            self.flush()
+        else:
+            self._everything += data
 
     def flush(self) -> None:
         """Makes everything so far outlast a power cut."""
         if self._everything is None:
             with writing(self._path), open(self._path, "ab") as file:
                 os.fsync(file.fileno())
-        else:
+        elif self._uploaded_bytes != len(self._everything):
             write_file(self._path, bytes(self._everything))
-            self._flushed_at = time.monotonic()
+            self._uploaded_bytes = len(self._everything)

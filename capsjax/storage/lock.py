@@ -11,10 +11,20 @@ from etils import epath
 
 from capsjax.console import say
 from capsjax.errors import CapsjaxError
-from capsjax.storage.files import is_remote, make_directory, write_file, writing
+from capsjax.storage.files import is_remote, make_directory, read_file, write_file, writing
 
 RENEWAL_SECONDS = 5.0
 _MISSED_RENEWALS = 3
+_RELEASE_SECONDS = 10
+
+
+class InUse(CapsjaxError):
+    """Another run holds the directory."""
+
+    def __init__(self, directory: epath.Path) -> None:
+        super().__init__(
+            f"Another run is using {directory}. Wait for it, or pass another --workdir."
+        )
 
 
 @contextlib.contextmanager
@@ -39,7 +49,7 @@ def _lock_file(directory: epath.Path, held: contextlib.ExitStack) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise _in_use(directory) from None
+        raise InUse(directory) from None
     except OSError:
         return False
     return True
@@ -51,17 +61,14 @@ def _lease(directory: epath.Path) -> Iterator[Callable[[], None]]:
     path, name = directory / ".lease", uuid.uuid4().hex
 
     def read() -> str:
-        try:
-            return path.read_text()
-        except FileNotFoundError:
-            return ""
+        return (read_file(path) or b"").decode(errors="replace")
 
     def renew() -> None:
         write_file(path, f"{name} {time.time()}".encode())
 
     def check() -> None:
         if not read().startswith(name):
-            raise _in_use(directory)
+            raise InUse(directory)
 
     def keep_renewing() -> None:
         while not released.wait(RENEWAL_SECONDS):
@@ -69,13 +76,16 @@ def _lease(directory: epath.Path) -> Iterator[Callable[[], None]]:
             with contextlib.suppress(Exception):
                 check()
                 renew()
+        with contextlib.suppress(OSError, CapsjaxError):
+            check()
+            path.unlink()
 
     if earlier := read():
         say(f"Checking whether the run that holds {directory} is alive.")
         for _ in range(_MISSED_RENEWALS):
             time.sleep(RENEWAL_SECONDS)
             if read() not in (earlier, ""):
-                raise _in_use(directory)
+                raise InUse(directory)
     renew()
     time.sleep(RENEWAL_SECONDS / 5)  # of two that start together, the later writer wins
     check()
@@ -86,13 +96,4 @@ def _lease(directory: epath.Path) -> Iterator[Callable[[], None]]:
         yield check
     finally:
         released.set()
-        renewer.join()
-        with contextlib.suppress(OSError, CapsjaxError):
-            check()
-            path.unlink()
-
-
-def _in_use(directory: epath.Path) -> CapsjaxError:
-    return CapsjaxError(
-        f"Another run is using {directory}. Wait for it, or pass another --workdir."
-    )
+        renewer.join(_RELEASE_SECONDS)  # if the store is away, the lease just runs out

@@ -7,16 +7,15 @@ from typing import Any
 
 from etils import epath
 
-from capsjax.storage.files import GrowingFile
+from capsjax.storage.files import GrowingFile, read_file
 
 Record = dict[str, Any]
 
 
 def read_metrics(directory: epath.Path) -> list[Record]:
     """The whole lines of a run's `metrics.jsonl`. One that a kill cut short is left out."""
-    path = directory / "metrics.jsonl"
     records = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+    for line in (read_file(directory / "metrics.jsonl") or b"").splitlines():
         try:
             record = json.loads(line)
         except ValueError:

@@ -15,12 +15,13 @@ from capsjax.console import say, warn
 from capsjax.errors import CapsjaxError
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import RunDirectory
-from capsjax.storage.logs import MetricsLog, Record
+from capsjax.storage.logs import Record
 from capsjax.training import parallel, profiling, saving
 from capsjax.training.config import TrainingConfig
 from capsjax.training.display import Display
 from capsjax.training.engine import Engine
 from capsjax.training.evaluation import means
+from capsjax.training.recording import recorder_for
 from capsjax.training.signals import Interrupted, StopRequest
 from capsjax.training.step import State
 from capsjax.training.task import Task
@@ -48,16 +49,31 @@ class Loop:
     check_lock: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self._log = (
-            MetricsLog(self.directory.path, self.engine.step) if parallel.is_leader() else None
-        )
+        parallel.from_leader(self._start_recording)
         self._recent: collections.deque[Record] = collections.deque(maxlen=_DIAGNOSED_STEPS)
         self._timings: list[float] = []
         self._seconds = self.progress.training_seconds
         self._diagnose = self.task.diagnose
 
+    def _start_recording(self) -> None:
+        self._recorder = recorder_for(
+            self.directory, self.progress, self.engine.step, self.check_lock
+        )
+
     def run(self, stop: StopRequest) -> Progress:
         """Returns the last checkpoint's progress, or raises `Interrupted` after saving one."""
+        try:
+            signal = self._train(stop)
+            self._wait_for_checkpoints()
+        finally:
+            if parallel.is_leader():
+                self._recorder.close()
+        if signal and self.engine.step < self.engine.total_steps:
+            raise Interrupted(signal, self.engine.step)
+        return self.progress
+
+    def _train(self, stop: StopRequest) -> int:
+        """Goes on until the end, or a signal, which it returns."""
         engine, first_step = self.engine, self.engine.step
         profile_due = self.config.profile and parallel.is_leader()
         with Display(engine.step, engine.total_steps) as display, contextlib.ExitStack() as trace:
@@ -73,9 +89,13 @@ class Loop:
                 display.show(engine.step, self._recent[-1], statistics.median(self._timings[-25:]))
                 if engine.step >= traced_from + _PROFILED_STEPS:
                     trace.close()
-                if signal and engine.step < engine.total_steps:
-                    raise Interrupted(signal, engine.step)
-        return self.progress
+                if signal:
+                    return signal
+        return 0
+
+    def _wait_for_checkpoints(self) -> None:
+        """All hosts wait, as the job ends for all once any of them exits."""
+        parallel.from_leader(lambda: self._recorder.wait())
 
     def advance(self, stop: StopRequest) -> int:
         """Trains up to the next pause and does what is due there. Returns any host's signal."""
@@ -92,8 +112,8 @@ class Loop:
             self._checkpoint(lines, validate=self.task.validation is not None)
         elif signal:
             self._checkpoint(lines, validate=False)
-        elif self._log:
-            self._log.write(lines)
+        elif parallel.is_leader():
+            self._recorder.log(lines)
         return signal
 
     def _pause(self) -> int:
@@ -134,6 +154,7 @@ class Loop:
             self._diagnose = None
 
     def _diverged(self, what: str) -> CapsjaxError:
+        self._wait_for_checkpoints()
         saved = self.progress.step
         kept = f"the checkpoint of step {saved} is intact" if saved else "nothing was saved"
         return CapsjaxError(
@@ -184,11 +205,5 @@ class Loop:
         return dataclasses.replace(progress, validations_since_best=stale, stopped_early=early)
 
     def _save(self, progress: Progress, state: State, lines: list[Record]) -> None:
-        assert self._log is not None
-        self.check_lock()
-        self._log.write(lines)
-        self._log.flush()
-        saving.save_state(self.directory.checkpoints, progress, state)
-        # The one before stays too, with its best, in case the newest is ever damaged.
-        kept = [step for each in (progress, self.progress) for step in (each.step, each.best_step)]
-        self.directory.checkpoints.keep_only(kept)
+        self._recorder.log(lines)
+        self._recorder.save(progress, state)

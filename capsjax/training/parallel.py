@@ -43,14 +43,14 @@ def is_leader() -> bool:
 
 
 def from_leader(function: Callable[[], T]) -> T:
-    """Calls `function` on the leader. All processes get its JSON result or its `CapsjaxError`."""
+    """Calls `function` on the leader. All processes get its JSON result, or a failure's message."""
     if jax.process_count() == 1:
         return function()
     message = b""
     if is_leader():
         try:
             message = json.dumps({"value": function()}).encode()
-        except CapsjaxError as error:
+        except (CapsjaxError, OSError) as error:
             message = json.dumps({"error": str(error)}).encode()
     # Sizes are rounded up, because each new one is compiled.
     size = int(multihost_utils.broadcast_one_to_all(np.int32(4096 * (len(message) // 4096 + 1))))

@@ -1,22 +1,37 @@
 """The manual's samples and commands, as a reader would run them."""
 
+import functools
 import importlib
 import re
 import shlex
+import subprocess
 
 import pytest
 import yaml
 from PIL import Image
 
 import capsjax
+from benchmarks.__main__ import BenchmarkConfig
 from capsjax.config import as_flags
 from capsjax.data import DataConfig, load_dataset
 from tests.commands.test_studies import NAMES, SMALL
 from tests.processes import ROOT
+from tests.release import surface
 
 PAGES = [ROOT / "README.md", ROOT / "WORKSPACE.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 BRIEF = as_flags(SMALL | {"figures": False})
+STUDIES = [f"experiments.{name}" for name in NAMES]
+# The commands whose flags a page may name without naming the command. By default `mnist`.
+SUBJECTS = {
+    "data.md": ["experiments.mnist", "experiments.affnist"],
+    "experiments.md": ["experiments.multimnist", "experiments.autoencoder"],
+    "performance.md": ["experiments.mnist", "benchmarks"],
+    "pretrained.md": ["capsjax predict"],
+    "results.md": ["experiments.mnist", "experiments.autoencoder"],
+    "run-directory.md": [*STUDIES, "capsjax train"],
+    "your-data.md": [f"capsjax {name}" for name in ("train", "predict", "evaluate")],
+}
 
 
 def program_of(words):
@@ -54,15 +69,49 @@ def test_the_samples_run_in_order(page, command, readers_files):
                 assert outcome.status == 0, f"{line}\n{outcome.err}"
 
 
-def test_every_flag_in_the_manual_exists(command):
-    lines = [["python", "-m", f"experiments.{name}"] for name in NAMES]
-    lines += [["capsjax", x] for x in ("train", "predict", "evaluate", "export", "report")]
-    helps = " ".join(command(x, *rest, "--help").out for x, rest in map(program_of, lines))
-    known = set(re.findall(r"--(?:\[no\])?(\w+)", helps))
-    known |= {f"no{name}" for name in known} | {"help", "version"}
-    for page in PAGES:
-        text = re.sub(r"#SBATCH.*|gcloud.*|make .*|jupyter .*", "", page.read_text())
-        assert set(re.findall(r"(?<![\w-])--([a-z]\w+)", text)) <= known, page.name
+@functools.cache
+def flags_of(command):
+    if command == "benchmarks":
+        return {field.name for field, _ in BenchmarkConfig().options()} | {"help"}
+    flags = surface.flags_of(command)
+    negated = {f"no{name}" for name, x in flags.items() if isinstance(x["default"], bool)}
+    return flags.keys() | negated | {"help"}
+
+
+def unknown_flags(text, subjects):
+    """A flag belongs to the command before it, else to its table row's study, else to the page."""
+    text = re.sub(r"#SBATCH.*|gcloud.*|jupyter .*", "", text.replace("\\\n", ""))
+    text = re.sub(r"make (bench|sweep)", "python -m benchmarks", text)
+    for line in text.splitlines():
+        row = re.match(r"\| `(\w+)`", line)
+        owners = [f"experiments.{row[1]}"] if row and row[1] in NAMES else subjects
+        for part in line.split("`"):
+            named = re.search(r"capsjax [a-z]+|experiments\.[a-z]\w+|(?<=-m )benchmarks", part)
+            commands = [named[0]] if named else owners
+            for flag in re.findall(r"(?<![\w-])--([a-z]\w+)", part):
+                if not any(flag in flags_of(command) for command in commands):
+                    yield flag
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_flag_in_the_manual_is_one_of_its_own_commands(page):
+    subjects = SUBJECTS.get(page.name, ["experiments.mnist"])
+    assert not list(unknown_flags(page.read_text(), subjects))
+
+
+def test_a_flag_of_another_command_is_noticed():
+    text = """Pass `--top_k` or `--seeds`, as in `capsjax predict --top_k=2 --steps=3`.
+| `table1` | `--seeds`, `--partners` |"""
+    assert list(unknown_flags(text, ["capsjax predict"])) == ["seeds", "steps", "partners"]
+
+
+@pytest.mark.parametrize(("status", "is_requeued"), [(143, True), (0, False), (1, False)])
+def test_the_slurm_script_requeues_a_job_that_was_stopped(tmp_path, status, is_requeued):
+    blocks = BLOCK.findall((ROOT / "docs/clusters.md").read_text())
+    (script,) = [text for _, text in blocks if "#SBATCH" in text]
+    slurm = f'srun() {{ return {status}; }}; scontrol() {{ echo "$@"; }}; SLURM_JOB_ID=7\n'
+    ended = subprocess.run(["bash", "-c", slurm + script], capture_output=True, text=True)
+    assert (ended.stdout, ended.returncode) == ("requeue 7\n" * is_requeued, status)
 
 
 def test_links_lead_somewhere():

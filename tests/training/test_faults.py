@@ -8,6 +8,7 @@ import shutil
 
 import jax.numpy as jnp
 import pytest
+from etils import epath
 
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
@@ -67,6 +68,19 @@ def test_a_damaged_newest_checkpoint_falls_back(reference, workdir, capsys, dama
     out, err = capsys.readouterr()
     assert "checkpoints/8 is damaged" in err
     assert "Resuming from step 4" in out
+
+
+def test_a_checkpoint_that_cannot_be_read_is_not_passed_over(workdir, monkeypatch):
+    read_bytes = epath.Path.read_bytes
+
+    def failing(path):
+        if str(path).endswith("8/manifest.json"):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return read_bytes(path)
+
+    monkeypatch.setattr(epath.Path, "read_bytes", failing)
+    with pytest.raises(CapsjaxError, match=r"Cannot read .*8/manifest.json: Input/output error"):
+        train(regression(), CONSTANT, workdir)
 
 
 def test_if_all_are_damaged_nothing_is_overwritten_or_scored(workdir):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from etils import epath
 
-from capsjax.data.formats.files import reading
 from capsjax.errors import CapsjaxError
+from capsjax.storage.files import reading
 
 _SEPARATORS = ",;\t|"
 _MARKS = [

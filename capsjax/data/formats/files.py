@@ -1,14 +1,13 @@
 """What all readers share: finding files, unpacking them, and checking what they hold."""
 
-import contextlib
 import gzip
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 from etils import epath
 
 from capsjax.errors import CapsjaxError
+from capsjax.storage.files import reading
 
 Split = dict[str, np.ndarray]
 Splits = dict[str, Split]
@@ -20,15 +19,6 @@ def listing(folder: epath.Path) -> list[epath.Path]:
         return []
     with reading(folder):
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-
-
-@contextlib.contextmanager
-def reading(path: epath.Path) -> Iterator[None]:
-    """Turns the system's refusal to read `path` into an error for the user."""
-    try:
-        yield
-    except OSError as error:
-        raise CapsjaxError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
 def contents(path: epath.Path) -> bytes:

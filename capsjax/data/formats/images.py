@@ -8,8 +8,8 @@ import numpy as np
 from etils import epath
 from PIL import Image, ImageOps
 
-from capsjax.data.formats.files import reading
 from capsjax.errors import CapsjaxError
+from capsjax.storage.files import reading
 
 MOST_PIXELS = 64_000_000
 SUFFIXES = frozenset(

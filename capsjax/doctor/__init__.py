@@ -1,0 +1,1 @@
+"""What `capsjax doctor` says about a machine, and the checks that it runs there."""
