@@ -1,7 +1,8 @@
 """Installs capsjax into a new environment, and uses it there as a user would, outside the checkout.
 
-python scripts/check_install.py dist/capsjax-0.1.0-py3-none-any.whl
+python scripts/check_install.py dist/*.whl
 python scripts/check_install.py git+file://$PWD
+CXX=false python scripts/check_install.py .  # as without a compiler
 """
 
 import os
@@ -43,7 +44,9 @@ def main(source: str) -> None:
         if label != "7":
             sys.exit(f"The pretrained model took a 7 for a {label}, with a score of {score}.")
         flags = ["--routing_iters=3", "--workdir=run", *_BRIEF.split()]
-        run("python", "-m", "experiments.mnist", *flags)
+        is_native = "with native kernels" in run("python", "-m", "experiments.mnist", *flags)
+        if is_native != (os.environ.get("CXX") != "false"):
+            sys.exit(f"The native kernels are {'' if is_native else 'not '}in use.")
         if "data:image/png" not in (folder / "run/report.html").read_text("utf-8"):
             sys.exit("The run's report has no figures.")
         print(run("capsjax", "--version").strip(), "works on", run("python", "--version").strip())

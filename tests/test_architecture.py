@@ -17,8 +17,8 @@ LEVELS = [
     {"models", "data"},
     {"layers", "storage", "testing"},
     {"routing", "convolution", "losses", "poses"},
-    {"activations", "config", "registry", "console"},
-    {"precision", "errors", "tables", "allocator"},
+    {"activations", "config", "registry", "console", "native"},
+    {"precision", "errors", "tables", "allocator", "varying"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LEVELS) for part in parts}
 SOURCES = sorted(set(ROOT.glob("capsjax/**/*.py")) - {ROOT / "capsjax/__init__.py"})

@@ -16,9 +16,11 @@ from typing import NoReturn
 
 import jax
 
+from capsjax import native
 from capsjax.allocator import keep_allocator_warm
 from capsjax.cli import accelerators, cluster
 from capsjax.config import Config, option
+from capsjax.console import warn
 from capsjax.data.cache import cache_directory
 from capsjax.errors import CapsjaxError
 from capsjax.training import Interrupted
@@ -66,6 +68,8 @@ def prepare(config: ProcessConfig) -> list[str]:
             "To choose the CPU, set JAX_PLATFORMS=cpu.",
             file=sys.stderr,
         )
+    if native.status().is_fault:
+        warn(f"Without the native kernels, the CPU is slower. {native.status().reason}")
     return reasons
 
 

@@ -1,13 +1,4 @@
-"""Convolution by the Winograd (Toom-Cook) algorithm, for any kernel, stride and image size.
-
-F(m, r) computes m outputs of an r-tap filter with m + r − 1 products instead of m·r:
-
-    y = A [(G g) ⊙ (B d)]
-
-It needs stride 1 and few taps. So each axis of the kernel is cut into segments: taps one stride
-apart, five at most. A segment sees its own strided slice of the image at stride 1, and the results
-add up. The 9×9 stride-2 convolution of the primary capsules becomes four, of 5 or 4 taps a side,
-and takes 361 products for each pair of channels instead of 2,916.
+"""Winograd's algorithm in JAX, for a CPU where the native kernels do not apply.
 
 Arrays are `[positions, batch, channels]`, so that every transform is a plain matrix product, and
 automatic differentiation gives a backward pass of the same form.
@@ -16,48 +7,15 @@ automatic differentiation gives a backward pass of the same form.
 import functools
 import itertools
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from capsjax.convolution.patches import MEMORY_COST, Shape
+from capsjax.convolution.tiling import Segment, Tiling, tilings, transforms
 
-_MOST_TAPS = 5
-# Rounding error grows quickly with the number of interpolation points.
-_MOST_POINTS = 10
 _FULL = lax.Precision.HIGHEST
-
-
-class _Segment(NamedTuple):
-    first_tap: int
-    taps: int
-
-
-class _Axis(NamedTuple):
-    """How one spatial axis is cut into tiles of outputs and segments of taps."""
-
-    outputs: int
-    stride: int
-    tile: int
-    segments: tuple[_Segment, ...]
-
-    @property
-    def tiles(self) -> int:
-        return math.ceil(self.outputs / self.tile)
-
-    def points(self, segment: _Segment) -> int:
-        return self.tile + segment.taps - 1
-
-    def taps_of(self, segment: _Segment) -> slice:
-        return self._strided(segment.first_tap, segment.taps)
-
-    def inputs_of(self, segment: _Segment) -> slice:
-        return self._strided(segment.first_tap, self.outputs + segment.taps - 1)
-
-    def _strided(self, first: int, count: int) -> slice:
-        return slice(first, first + self.stride * (count - 1) + 1, self.stride)
 
 
 def convolve(images: Array, kernel: Array, strides: tuple[int, int]) -> Array:
@@ -66,10 +24,10 @@ def convolve(images: Array, kernel: Array, strides: tuple[int, int]) -> Array:
     batch, features = len(images), kernel.shape[-1]
     images = images.transpose(1, 2, 0, 3)
 
-    def convolve_segment(segments: tuple[_Segment, _Segment], taps: Array) -> Array:
+    def convolve_segment(segments: tuple[Segment, Segment], taps: Array) -> Array:
         row, column = segments
         a, g, b = zip(
-            _transforms(rows.tile, row.taps), _transforms(columns.tile, column.taps), strict=True
+            transforms(rows.tile, row.taps), transforms(columns.tile, column.taps), strict=True
         )
         inputs = images[rows.inputs_of(row), columns.inputs_of(column)]
         tiles = _tiles(inputs, rows, columns, (rows.points(row), columns.points(column)))
@@ -92,7 +50,7 @@ def cost(images: Shape, kernel: Shape, strides: tuple[int, int]) -> float:
     return _cost(images, kernel, _plan(images, kernel, strides))
 
 
-def _cost(images: Shape, kernel: Shape, axes: tuple[_Axis, _Axis]) -> float:
+def _cost(images: Shape, kernel: Shape, axes: tuple[Tiling, Tiling]) -> float:
     rows, columns = axes
     channels, features = kernel[2:]
     tiles = images[0] * rows.tiles * columns.tiles
@@ -109,42 +67,13 @@ def _cost(images: Shape, kernel: Shape, axes: tuple[_Axis, _Axis]) -> float:
     return total
 
 
-def _plan(images: Shape, kernel: Shape, strides: tuple[int, int]) -> tuple[_Axis, _Axis]:
+def _plan(images: Shape, kernel: Shape, strides: tuple[int, int]) -> tuple[Tiling, Tiling]:
     """The cheapest tiling. Small batches get small tiles, which have less kernel to transform."""
-    rows, columns = (_tilings(images[1 + axis], kernel[axis], strides[axis]) for axis in (0, 1))
+    rows, columns = (tilings(images[1 + axis], kernel[axis], strides[axis]) for axis in (0, 1))
     return min(itertools.product(rows, columns), key=functools.partial(_cost, images, kernel))
 
 
-def _tilings(size: int, kernel_size: int, stride: int) -> list[_Axis]:
-    phases = (np.arange(first, kernel_size, stride) for first in range(min(stride, kernel_size)))
-    segments = tuple(
-        _Segment(int(taps[0]), len(taps))
-        for phase in phases
-        for taps in np.array_split(phase, math.ceil(len(phase) / _MOST_TAPS))
-    )
-    outputs = (size - kernel_size) // stride + 1
-    largest = min(outputs, _MOST_POINTS + 1 - max(segment.taps for segment in segments))
-    return [_Axis(outputs, stride, tile, segments) for tile in range(1, largest + 1)]
-
-
-@functools.cache
-def _transforms(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A, G and B of F(outputs, taps), in float64.
-
-    The interpolation points are the tangents of evenly spaced angles. Written as (cos, sin) they
-    stay bounded, and infinity needs no special case.
-    """
-    points = outputs + taps - 1
-    angles = np.pi * np.arange(points)[:, None] / points
-
-    def vandermonde(size: int) -> np.ndarray:
-        powers = np.arange(size)
-        return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
-
-    return vandermonde(outputs).T, vandermonde(taps), np.linalg.inv(vandermonde(points)).T
-
-
-def _kernel_segments(kernel: Array, rows: _Axis, columns: _Axis) -> list[Array]:
+def _kernel_segments(kernel: Array, rows: Tiling, columns: Tiling) -> list[Array]:
     """Each pair of segments' taps, `[taps, C, O]`. One gather has a cheaper gradient than many."""
     numbers = np.arange(math.prod(kernel.shape[:2])).reshape(kernel.shape[:2])
     groups = [
@@ -156,7 +85,7 @@ def _kernel_segments(kernel: Array, rows: _Axis, columns: _Axis) -> list[Array]:
     return jnp.split(grouped, np.cumsum([len(group) for group in groups[:-1]], dtype=int).tolist())
 
 
-def _tiles(inputs: Array, rows: _Axis, columns: _Axis, points: tuple[int, int]) -> Array:
+def _tiles(inputs: Array, rows: Tiling, columns: Tiling, points: tuple[int, int]) -> Array:
     """Cuts `[H, W, B, C]` into overlapping tiles, `[points, tiles · B, C]`."""
     if rows.tiles > 1 or columns.tiles > 1:
         padding = [(0, axis.tiles * axis.tile - axis.outputs) for axis in (rows, columns)]

@@ -12,6 +12,7 @@ import jax
 import psutil
 
 import capsjax
+from capsjax import native
 from capsjax.console import counted
 from capsjax.training import memory
 
@@ -40,13 +41,15 @@ def software() -> dict[str, str]:
 
 
 def devices() -> dict[str, str]:
-    """The devices of all hosts, and the runtime that drives them."""
+    """The devices of all hosts, the runtime that drives them, and any native kernels."""
     kinds = collections.Counter(device.device_kind for device in jax.devices())
     listed = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
+    kernels, reason, _ = native.status()
     processes = counted(jax.process_count(), "process", "processes")
     return {
         "Devices": f"{listed} in {processes}, with {memory.device_bytes() / 1e9:.0f} GB each",
         "Runtime": " ".join(jax.devices()[0].client.platform_version.split()),
+        "Kernels": f"native, for {kernels}" if kernels else f"none. {reason}",
     }
 
 

@@ -46,9 +46,12 @@ class _Units(nn.Module):
             outputs = jnp.einsum(f"...{'' if shared else 'k'}f,kfu->...ku", inputs, kernel)
             return outputs + jnp.broadcast_to(bias, outputs.shape)
         # Gating the inputs is the same, and saves making each capsule's whole drawing.
-        result = "...u" if add else "...ku"
-        outputs = jnp.einsum(f"...kf,kfu->{result}", gates[..., None] * inputs, kernel)
-        return outputs + jnp.einsum(f"...k,ku->{result}", gates, bias)
+        gated = gates[..., None] * inputs
+        if add:  # as plain matrices, which XLA multiplies without copying the kernel
+            flat = gated.reshape(*gated.shape[:-2], math.prod(gated.shape[-2:]))
+            return flat @ kernel.reshape(-1, self.size) + gates @ bias
+        outputs = jnp.einsum("...kf,kfu->...ku", gated, kernel)
+        return outputs + jnp.einsum("...k,ku->...ku", gates, bias)
 
 
 class CapsuleBank(nn.Module):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
 
-from capsjax.convolution import convolve
+from capsjax.convolution.dispatch import convolve_with_bias
 
 
 class Conv(nn.Module):
@@ -34,8 +34,11 @@ class Conv(nn.Module):
     bias_init: Initializer = nn.initializers.zeros
 
     @nn.compact
-    def __call__(self, images: Array) -> Array:
-        """Maps `[..., H, W, C]` to `[..., H', W', features]`."""
+    def __call__(self, images: Array, *, rectify: bool = False) -> Array:
+        """Maps `[..., H, W, C]` to `[..., H', W', features]`.
+
+        `rectify` applies ReLU, which on a CPU is faster than applying it afterwards.
+        """
         size = self.kernel_size
         shape = (*((size, size) if isinstance(size, int) else size), images.shape[-1])
         kernel = self.param("kernel", self.kernel_init, (*shape, self.features), jnp.float32)
@@ -43,8 +46,11 @@ class Conv(nn.Module):
         images, kernel, bias = nn.dtypes.promote_dtype(images, kernel, bias, dtype=self.dtype)
         # Initialisation needs only the shape, and `lax.conv` is the quickest to trace.
         method = "lax" if self.is_initializing() else self.convolution
-        outputs = convolve(images, kernel, self.stride, self.padding, method=method)
-        return self.scale * outputs + jnp.broadcast_to(bias, outputs.shape)
+        if not (isinstance(self.scale, int | float) and self.scale == 1):
+            kernel = kernel * jnp.broadcast_to(self.scale, kernel.shape)
+        return convolve_with_bias(
+            images, kernel, bias, self.stride, self.padding, method=method, rectify=rectify
+        )
 
 
 class Stem(nn.Module):
@@ -67,7 +73,7 @@ class Stem(nn.Module):
             layer = Conv(
                 features, size, 2, "SAME", self.convolution, dtype=self.dtype, kernel_init=init
             )
-            images = nn.relu(layer(images))
+            images = layer(images, rectify=True)
         return images
 
 

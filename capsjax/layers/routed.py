@@ -11,8 +11,10 @@ from jax import Array
 
 from capsjax.activations import length
 from capsjax.layers.routers import AttentionRouter, DynamicRouter, Router
-from capsjax.routing import Routed, Windows, add_coordinates, compute_matrix_votes, compute_votes
+from capsjax.routing import Routed, Windows
+from capsjax.routing.implicit import SharedVotes, Votes, as_rows, votes_of
 from capsjax.routing.options import broadcastable, without_padding
+from capsjax.routing.votes import coordinate_offsets
 
 
 class _RoutedLayer(nn.Module):
@@ -40,16 +42,13 @@ class _RoutedLayer(nn.Module):
         )
         return poses, weights
 
-    def _votes(self, poses: Array, weights: Array) -> Array:
-        return (compute_matrix_votes if self.matrix else compute_votes)(poses, weights)
-
-    def _record(self, router: Router, votes: Array, **context: Any) -> None:
+    def _record(self, router: Router, votes: Votes, **context: Any) -> None:
         if self.is_mutable_collection("intermediates"):
-            self.sow("intermediates", "trace", router.trace(votes, **context))
+            self.sow("intermediates", "trace", router.trace(votes.array(), **context))
 
-    def _route(self, router: Router, votes: Array, **context: Any) -> Routed:
+    def _route(self, router: Router, votes: Votes, **context: Any) -> Routed:
         self._record(router, votes, **context)
-        return router(votes, **context)
+        return router.from_votes(votes, **context)
 
 
 def _activations(poses: Array, activations: Array | None, axes: str) -> Array:
@@ -98,9 +97,9 @@ class RoutedCapsules(_RoutedLayer):
         context = {"activations": activations, "prior": prior, "mask": mask}
         poses, weights = self._operands(poses, poses.shape[-2], self.capsules)
         if self.matrix:
-            return self._route(self.router, self._votes(poses, weights), **context)
+            return self._route(self.router, votes_of(poses, weights, matrix=True), **context)
         if self.is_mutable_collection("intermediates"):
-            self._record(self.router, self._votes(poses, weights), **context)
+            self._record(self.router, votes_of(poses, weights), **context)
         return self.router.from_poses(poses, weights, **context)
 
 
@@ -127,9 +126,8 @@ class ConvCapsules(_RoutedLayer):
         kernel = (size, size) if isinstance(size, int) else size
         windows = Windows((poses.shape[-4], poses.shape[-3]), kernel, self.stride)
         poses, activations = windows.gather(poses), windows.gather(activations[..., None])[..., 0]
-        votes = self._votes(
-            *self._operands(poses, poses.shape[-2], self.capsules * windows.overlap)
-        )
+        operands = self._operands(poses, poses.shape[-2], self.capsules * windows.overlap)
+        votes = votes_of(*operands, matrix=self.matrix)
         return self._route(self.router, votes, activations=activations, softmax=windows.softmax)
 
 
@@ -147,11 +145,15 @@ class GridCapsules(_RoutedLayer):
     def __call__(self, poses: Array, activations: Array | None = None) -> Routed:
         """Routes `[..., H, W, B, D]`, as `H·W·B` inputs."""
         activations = _activations(poses, activations, "[..., H, W, B, D]")
-        shape = (*poses.shape[:-4], math.prod(poses.shape[-4:-1]))
-        votes = self._votes(*self._operands(poses, shape[-1], self.capsules))
-        votes = add_coordinates(votes) if self.coordinates else votes
-        votes = votes.reshape(*shape, self.capsules, self.size)
-        return self._route(self.router, votes, activations=activations.reshape(shape))
+        *batch, height, width, types, size = poses.shape
+        inputs, offsets = height * width * types, None
+        poses = poses.reshape(*batch, height * width, types, size)
+        poses, weights = self._operands(poses, inputs, self.capsules)
+        if self.coordinates:
+            places = coordinate_offsets(height, width, self.size).reshape(-1, self.size)
+            offsets = jnp.asarray(places, poses.dtype)
+        votes = SharedVotes(as_rows(poses, weights), weights, offsets)
+        return self._route(self.router, votes, activations=activations.reshape(*batch, inputs))
 
 
 class SetCapsules(_RoutedLayer):
@@ -184,10 +186,13 @@ class SetCapsules(_RoutedLayer):
         _activations(poses, activations, "[..., I, D]")
         mask = _checked_mask(mask, poses)
         members = poses.shape[-2] if mask is None else mask.sum(-1)[..., None, None, None]
-        operands = self._operands(without_padding(poses, mask)[..., None, :], 1, self.capsules)
-        votes, router = self._votes(*operands)[..., 0, :, :], self.router
+        poses, weights = self._operands(
+            without_padding(poses, mask)[..., None, :], 1, self.capsules
+        )
+        router = self.router
         if router.sums_votes:
-            votes = (votes / jnp.sqrt(jnp.maximum(members, 1))).astype(votes.dtype)
+            poses = (poses / jnp.sqrt(jnp.maximum(members, 1))).astype(poses.dtype)
+        votes = SharedVotes(as_rows(poses, weights), weights)
         if isinstance(router, AttentionRouter):
             router = router.clone(learn_offsets=False, parent=self, name="set_router")
         return self._route(router, votes, activations=activations, prior=prior, mask=mask)

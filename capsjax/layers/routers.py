@@ -16,11 +16,19 @@ from capsjax.activations import layer_norm
 from capsjax.errors import CapsjaxError
 from capsjax.registry import Registry
 from capsjax.routing import Routed, Trace
+from capsjax.routing.implicit import Votes, votes_of
 from capsjax.routing.options import Softmax
 from capsjax.routing.trace import takes_iterations
 
 Rule = Callable[..., Routed]
 Shape = tuple[int, ...]
+_TAKING_IMPLICIT_VOTES = (
+    routing.attention_routing,
+    routing.dynamic_routing,
+    routing.em_routing,
+    routing.inverted_routing,
+    routing.uniform_routing,
+)
 
 
 class Router(nn.Module):
@@ -40,7 +48,7 @@ class Router(nn.Module):
 
     def __call__(
         self,
-        votes: Array,
+        votes: Array | Votes,
         *,
         activations: Array | None = None,
         prior: Array | None = None,
@@ -49,6 +57,8 @@ class Router(nn.Module):
     ) -> Routed:
         """Routes `[..., I, J, E]`. The inputs' `activations` go only to a rule that takes them."""
         rule = self._bound(votes, activations=activations, prior=prior, mask=mask, softmax=softmax)
+        if isinstance(votes, Votes) and rule.func not in _TAKING_IMPLICIT_VOTES:
+            votes = votes.array()
         return rule(votes, iterations=self.iterations) if takes_iterations(rule) else rule(votes)
 
     def trace(self, votes: Array, **context: Any) -> Trace:
@@ -57,7 +67,13 @@ class Router(nn.Module):
 
     def from_poses(self, poses: Array, weights: Array, **context: Any) -> Routed:
         """Votes and routes. A rule that can do without the votes overrides this."""
-        return self(routing.compute_votes(poses, weights), **context)
+        return self.from_votes(votes_of(poses, weights), **context)
+
+    def from_votes(self, votes: Votes, **context: Any) -> Routed:
+        """Routes votes that have not been made, and makes them only if the rule needs that."""
+        is_overridden = type(self).__call__ is not Router.__call__
+        # Initialisation needs only the shapes, and stored votes are the quicker to trace.
+        return self(votes.array() if is_overridden or self.is_initializing() else votes, **context)
 
     @nn.nowrap
     def prepare(self, poses: Array) -> Array:
@@ -70,7 +86,7 @@ class Router(nn.Module):
         # A sum starts with 1/J of each of I independent votes.
         return outputs / math.sqrt(inputs) if self.sums_votes else 1.0
 
-    def _bound(self, votes: Array, **context: Any) -> Rule:
+    def _bound(self, votes: Array | Votes, **context: Any) -> functools.partial[Routed]:
         if votes.ndim < 3:
             raise ValueError(f"Expected votes [..., I, J, E], but got {votes.shape}.")
         rule = self.rule(votes.shape[-3:], votes.dtype)
@@ -92,7 +108,7 @@ class DynamicRouter(Router):
     Attributes:
         leaky, stop_gradient: as for `dynamic_routing`.
         bias_init: if given, a learned bias precedes the squash.
-        fused: whether to use `fused_dynamic_routing`. Turn it off for forward-mode derivatives.
+        fused: whether to route without storing the votes. Turn it off for forward-mode derivatives.
     """
 
     leaky: bool = False
@@ -109,12 +125,16 @@ class DynamicRouter(Router):
         return routing.trace_dynamic_routing(votes, self.iterations, **context, **options)
 
     def from_poses(self, poses: Array, weights: Array, **context: Any) -> Routed:
-        # Initialisation needs only the shapes, and the plain version is the quicker to trace.
         if not self.fused or self.is_initializing():
-            return super().from_poses(poses, weights, **context)
+            return self(routing.compute_votes(poses, weights), **context)
         context.pop("activations", None)
         options = self._options(weights.shape[1::2], weights.dtype)
         return routing.fused_dynamic_routing(poses, weights, self.iterations, **context, **options)
+
+    def from_votes(self, votes: Votes, **context: Any) -> Routed:
+        return (
+            super().from_votes(votes, **context) if self.fused else self(votes.array(), **context)
+        )
 
     @nn.compact
     def _options(self, shape: Shape, dtype: jnp.dtype) -> dict[str, Any]:

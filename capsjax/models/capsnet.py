@@ -128,7 +128,7 @@ class CapsNet(nn.Module):
                 f"kernels, which need at least {smallest} pixels a side. Use a smaller "
                 "--conv_kernel or --primary_kernel, or --padding=SAME."
             )
-        return self.primary(nn.relu(self.conv(self.stem_layers(images))))
+        return self.primary(self.conv(self.stem_layers(images), rectify=True))
 
     def decode(self, poses: Array, targets: Array | None = None) -> Array:
         """Draws the targets' capsule of `[..., J, E]`, or else the longest."""

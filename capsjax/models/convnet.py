@@ -59,8 +59,8 @@ class ConvNet(nn.Module):
                 dtype=self.dtype,
                 kernel_init=init,
                 name=f"conv_{index}",
-            )(hidden)
-            hidden = nn.relu(_max_pool(hidden) if self.pooled else hidden)
+            )(hidden, rectify=not self.pooled)
+            hidden = nn.relu(_max_pool(hidden)) if self.pooled else hidden
         hidden = hidden.reshape(*hidden.shape[:-3], math.prod(hidden.shape[-3:]))
         for index, size in enumerate(self.dense_sizes):
             dense = nn.Dense(size, dtype=self.dtype, kernel_init=init, name=f"dense_{index}")

@@ -11,6 +11,7 @@ from capsjax.activations import exponential_squash, length
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ROUTERS, Conv, Decoder, RoutedCapsules, Stem
 from capsjax.layers.conv import square
+from capsjax.layers.norm import BatchNorm
 from capsjax.models.classification import Classification, classified
 
 # The channels, kernel side and stride of each convolution.
@@ -68,10 +69,7 @@ class EfficientCapsNet(nn.Module):
             )
             for channels, side, stride in _CONVOLUTIONS
         ]
-        self.norm = [
-            nn.BatchNorm(momentum=0.9, epsilon=1e-3, axis_name=self.axis_name, dtype=self.dtype)
-            for _ in _CONVOLUTIONS
-        ]
+        self.norm = [BatchNorm(axis_name=self.axis_name, dtype=self.dtype) for _ in _CONVOLUTIONS]
         self.primary = _Depthwise()
         router = ROUTERS[self.routing](self.routing_iters, parent=None)
         self.routed = RoutedCapsules(self.classes, self.class_size, router, 0.5, dtype=self.dtype)
@@ -86,7 +84,7 @@ class EfficientCapsNet(nn.Module):
         if any(1 < side < _SMALLEST_SIDE for side in features.shape[-3:-1]):
             raise CapsjaxError(f"--model=efficient needs at least {_SMALLEST_SIDE} pixels a side.")
         for conv, norm in zip(self.conv, self.norm, strict=True):
-            features = norm(nn.relu(conv(features)), use_running_average=keys is None)
+            features = norm(conv(features, rectify=True), use_running_average=keys is None)
         channels = self.primary(features)
         types = channels.shape[-1] // _PRIMARY_SIZE
         poses = exponential_squash(channels.reshape(*channels.shape[:-1], types, _PRIMARY_SIZE))

@@ -52,9 +52,9 @@ class MatrixCapsNet(nn.Module):
             dtype=self.dtype,
             kernel_init=nn.initializers.he_normal(),
             name="conv",
-        )(features)
+        )(features, rectify=True)
         primary = nn.Dense(types * (_POSE_SIZE + 1), dtype=self.dtype, name="primary")
-        outputs = primary(nn.relu(features)).reshape(*features.shape[:-1], types, _POSE_SIZE + 1)
+        outputs = primary(features).reshape(*features.shape[:-1], types, _POSE_SIZE + 1)
         poses, activations = outputs[..., 1:], nn.sigmoid(outputs[..., 0])
 
         def options(name: str, gain: float, sharpness: float) -> dict:

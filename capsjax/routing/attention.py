@@ -2,25 +2,24 @@
 
 import math
 
-import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
 from capsjax.activations import exponential_squash, length
 from capsjax.precision import float_types
+from capsjax.routing.implicit import Votes, as_votes
 from capsjax.routing.options import (
     Activation,
     Softmax,
     broadcastable,
     checked_options,
     couplings_of,
-    without_padding,
 )
 from capsjax.routing.votes import Routed
 
 
 def attention_routing(
-    votes: ArrayLike,
+    votes: ArrayLike | Votes,
     *,
     offsets: ArrayLike | None = None,
     prior: ArrayLike | None = None,
@@ -41,16 +40,17 @@ def attention_routing(
         prior: added to the logits.
         mask, activation, softmax, precision: as for `dynamic_routing`.
 
+    >>> import jax.numpy as jnp
     >>> attention_routing(jnp.ones((6, 10, 16))).couplings.shape
     (6, 10)
     """
-    votes = jnp.asarray(votes)
+    votes = as_votes(votes)
     _, prior, mask = checked_options(votes.shape, 1, None, prior, mask)
-    result, wide = float_types(votes, offsets, prior)
-    votes = without_padding(votes.astype(wide), mask)
-    agreement = jnp.einsum("...ije,...je->...ij", votes, votes.sum(-3), precision=precision)
+    result, wide = float_types(votes.dtype, offsets, prior)
+    votes = votes.prepared(wide, mask)
+    agreement = votes.agree(votes.total(mask, precision), precision)
     shares = couplings = couplings_of(agreement / math.sqrt(votes.shape[-1]), prior, mask, softmax)
     if offsets is not None:
         shares += broadcastable(offsets, couplings.shape, "offsets", "[..., I, J]")
-    poses = activation(jnp.einsum("...ij,...ije->...je", shares, votes, precision=precision))
+    poses = activation(votes.pool(shares, precision))
     return Routed(*(x.astype(result) for x in (poses, length(poses), couplings)))

@@ -7,19 +7,20 @@ from jax.typing import ArrayLike
 
 from capsjax.activations import length, squash
 from capsjax.precision import float_types
+from capsjax.routing.implicit import Votes, as_votes
 from capsjax.routing.options import (
     Activation,
     Softmax,
     checked_options,
     couple,
-    varying_like,
     without_padding,
 )
 from capsjax.routing.votes import Routed
+from capsjax.varying import varying_like
 
 
 def dynamic_routing(
-    votes: ArrayLike,
+    votes: ArrayLike | Votes,
     iterations: int = 3,
     *,
     bias: ArrayLike | None = None,
@@ -58,7 +59,7 @@ def dynamic_routing(
     >>> [f"{x:.3f}" for x in dynamic_routing(votes).activations]
     ['0.869', '0.072']
     """
-    votes = jnp.asarray(votes)
+    votes = as_votes(votes)
     bias, prior, mask = checked_options(votes.shape, iterations, bias, prior, mask)
     if leaky and softmax:
         raise ValueError("`leaky` changes the built-in softmax, so it cannot go with another.")
@@ -69,7 +70,7 @@ def dynamic_routing(
 
 
 def _route(
-    votes: Array,
+    votes: Votes,
     bias: Array | None,
     prior: Array | None,
     mask: Array | None,
@@ -80,8 +81,8 @@ def _route(
     precision: lax.PrecisionLike,
     softmax: Softmax | None,
 ) -> Routed:
-    result, wide = float_types(votes, bias, prior)
-    votes = without_padding(votes.astype(wide), mask)
+    result, wide = float_types(votes.dtype, bias, prior)
+    votes = votes.prepared(wide, mask)
     shape = votes.shape[:-1]
 
     def couplings_of(logits: Array) -> Array:
@@ -90,14 +91,14 @@ def _route(
         return lax.stop_gradient(couplings) if stop_gradient else couplings
 
     def poses_of(logits: Array) -> Array:
-        total = jnp.einsum("...ij,...ije->...je", couplings_of(logits), votes, precision=precision)
+        total = votes.pool(couplings_of(logits), precision)
         if bias is not None:
             total += jnp.broadcast_to(bias, total.shape)
         return activation(total).astype(wide)
 
     def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         logits, poses = carry
-        logits += jnp.einsum("...ije,...je->...ij", votes, poses, precision=precision)
+        logits += votes.agree(poses, precision)
         return logits, poses_of(logits)
 
     if prior is None:

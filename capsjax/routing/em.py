@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from capsjax.precision import float_types
+from capsjax.routing.implicit import Votes, as_votes
 from capsjax.routing.options import (
     Softmax,
     broadcastable,
@@ -29,7 +30,7 @@ class _Mixture(NamedTuple):
 
 
 def em_routing(
-    votes: ArrayLike,
+    votes: ArrayLike | Votes,
     iterations: int = 3,
     *,
     activations: ArrayLike = 1.0,
@@ -73,37 +74,33 @@ def em_routing(
     >>> bool(tight > loose)
     True
     """
-    votes = jnp.asarray(votes)
+    votes = as_votes(votes)
     _, prior, mask = checked_options(votes.shape, iterations, None, prior, mask)
-    result, wide = float_types(votes, activations, beta_a, beta_u, prior)
+    result, wide = float_types(votes.dtype, activations, beta_a, beta_u, prior)
     *batch, inputs, outputs, size = votes.shape
-    votes = without_padding(votes.astype(wide), mask)
+    votes = votes.prepared(wide, mask)
     active = broadcastable(activations, (*batch, inputs), "activations", "[..., I]").astype(wide)
     active = without_padding(jnp.broadcast_to(active, (*batch, inputs)), mask)
     beta_a, beta_u = (
         broadcastable(x, (*batch, outputs), "beta", "[..., J]").astype(wide)
         for x in (beta_a, beta_u)
     )
-    zeros = lax.optimization_barrier(jnp.zeros_like(votes, shape=votes.shape[:-1]))
+    zeros = lax.optimization_barrier(votes.zero_logits())
     uniform = couplings_of(zeros, prior, mask, softmax)
     usual_mass = uniform.sum(-2) + _LEAST_MASS if normalize_mass else 1
-
-    def squared_errors(means: Array) -> Array:
-        return jnp.square(votes - means[..., None, :, :])
 
     def maximise(t: ArrayLike, couplings: Array) -> _Mixture:
         assigned = couplings * active[..., None]
         mass = assigned.sum(-2)
-        weights = (assigned / (mass[..., None, :] + _LEAST_MASS))[..., None]
-        means = (weights * votes).sum(-3)
-        variances = (weights * squared_errors(means)).sum(-3) + variance_floor
+        means, variances = votes.moments(assigned / (mass[..., None, :] + _LEAST_MASS))
+        variances += variance_floor
         cost = (size * beta_u + jnp.log(variances).sum(-1) / 2) * mass / usual_mass
         sharpness = inverse_temperature * (1 - 0.95 ** (jnp.asarray(t, wide) + 1))
         return _Mixture(couplings, means, variances, sharpness * (beta_a - cost))
 
     def reroute(t: Array, mixture: _Mixture) -> _Mixture:
         _, means, variances, logits = mixture
-        distances = (squared_errors(means) / variances[..., None, :, :]).sum(-1)
+        distances = votes.distances(means, variances)
         own = jax.nn.log_sigmoid(logits) - jnp.log(variances).sum(-1) / 2
         fits = (own[..., None, :] - distances / 2) / assignment_temperature
         return maximise(t, couplings_of(fits, prior, mask, softmax))

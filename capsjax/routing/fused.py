@@ -7,9 +7,9 @@ its gradient has the same form:
     t = agree(g)          δ_ij = c_ij (t_ij − Σ_k c_ik t_ik)          ∂q = pool(δ)
 
 One last pass turns `∂û_ij = Σ over iterations of c_ij g_j + δ_ij q_j` into `∂u` and `∂W`.
+This file has the loop. The passes are native on a CPU, and in JAX elsewhere.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -20,16 +20,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from capsjax import native
 from capsjax.activations import length, squash
 from capsjax.precision import float_types
+from capsjax.routing.blocks import Blocks
 from capsjax.routing.dynamic import dynamic_routing
-from capsjax.routing.kernels import Kernels, few_votes
-from capsjax.routing.options import Activation, checked_options, varying_like, without_padding
-from capsjax.routing.votes import Routed, votes_shape
+from capsjax.routing.on_cpu import NativePasses
+from capsjax.routing.options import Activation, checked_options, without_padding
+from capsjax.routing.passes import History, Operands, Options, Passes
+from capsjax.routing.votes import Routed, compute_votes, votes_shape
+from capsjax.varying import is_explicitly_sharded, varying_like
 
-CPU_KERNELS = Kernels(block_votes=2**20, for_cpu=True)
-ACCELERATOR_KERNELS = Kernels(block_votes=2**26, for_cpu=False)
-# A smaller batch does not fill a vector register, and its votes are no larger than the weights.
+# In JAX a smaller batch gains nothing, as its votes are no larger than the weights. It is routed
+# plainly there, and so has forward mode, which it must then have on every path.
 SMALLEST_FUSED_BATCH = 8
 
 
@@ -48,8 +51,9 @@ def fused_dynamic_routing(
 ) -> Routed:
     """`dynamic_routing(compute_votes(poses, weights), ...)`, faster and in far less memory.
 
-    Values and reverse-mode gradients are the same. Forward mode (`jvp`, `jacfwd`, `hessian`) is
-    not supported. Pass the whole batch rather than `vmap` over examples: the speed comes from it.
+    Values and reverse-mode gradients are the same. Forward mode (`jvp`, `jacfwd`, `hessian`) works
+    only for fewer than 8 examples. Pass the whole batch rather than `vmap` over examples: the
+    speed comes from it.
 
     Args:
         poses: the input capsules, `[..., I, D]`.
@@ -64,17 +68,9 @@ def fused_dynamic_routing(
     poses, weights = jnp.asarray(poses), jnp.asarray(weights)
     shape = votes_shape(poses, weights)
     bias, prior, mask = checked_options(shape, iterations, bias, prior, mask)
-    options = _Options(iterations, leaky, stop_gradient, activation, precision)
+    options = Options(iterations, leaky, stop_gradient, precision)
     route = _compiled_route if activation is squash else _route
-    return route(poses, weights, bias, prior, mask, options)
-
-
-class _Options(NamedTuple):
-    iterations: int
-    leaky: bool
-    stop_gradient: bool
-    activation: Activation
-    precision: lax.PrecisionLike
+    return route(poses, weights, bias, prior, mask, options, activation)
 
 
 def _route(
@@ -83,174 +79,146 @@ def _route(
     bias: Array | None,
     prior: Array | None,
     mask: Array | None,
-    options: _Options,
+    options: Options,
+    activation: Activation,
 ) -> Routed:
     result, wide = float_types(poses, weights, bias, prior)
     poses = without_padding(poses, mask)
     batch = math.prod(poses.shape[:-2])
-    if jax.export.is_symbolic_dim(batch) or batch < SMALLEST_FUSED_BATCH or not weights.size:
-        votes = few_votes(poses.astype(wide), weights.astype(wide), options.precision)
-        routed = dynamic_routing(votes, bias=bias, prior=prior, mask=mask, **options._asdict())
+    is_small = not jax.export.is_symbolic_dim(batch) and batch < SMALLEST_FUSED_BATCH
+    if native.applies(wide, poses, weights) and (activation is squash or not is_small):
+        passes: type[Passes] = NativePasses
+        poses, weights = poses.astype(wide), weights.astype(wide)
+    elif not _suits_blocks(poses, weights):
+        votes = compute_votes(poses.astype(wide), weights.astype(wide), precision=options.precision)
+        arrays: dict[str, Any] = {"bias": bias, "prior": prior, "mask": mask}
+        routed = dynamic_routing(votes, activation=activation, **arrays, **options._asdict())
+        return Routed(*(x.astype(result) for x in routed))
     else:
-        if prior is not None:
-            prior = jnp.broadcast_to(prior, (*poses.shape[:-1], weights.shape[1]))
-            prior = without_padding(prior.astype(wide), mask)
-        outputs, couplings = lax.platform_dependent(
-            poses.astype(result),
-            weights.astype(result),
-            bias,
-            prior,
-            cpu=functools.partial(_route_in_blocks, CPU_KERNELS, options),
-            default=functools.partial(_route_in_blocks, ACCELERATOR_KERNELS, options),
-        )
-        routed = Routed(outputs, length(outputs), without_padding(couplings, mask))
-    return Routed(*(x.astype(result) for x in routed))
+        passes, poses, weights = Blocks, poses.astype(result), weights.astype(result)
 
-
-_compiled_route = jax.jit(_route, static_argnames="options")
-
-
-def _route_in_blocks(
-    kernels: Kernels,
-    options: _Options,
-    poses: Array,
-    weights: Array,
-    bias: Array | None,
-    prior: Array | None,
-) -> tuple[Array, Array]:
-    """Moves the arrays into the kernels' layout, routes, and moves the results back."""
     *batch_shape, inputs, outputs, size = votes_shape(poses, weights)
-    batch = math.prod(batch_shape)
-    _, wide = float_types(poses)
-    kernels = dataclasses.replace(kernels, precision=options.precision)
-    block = kernels.block_size(inputs, outputs * size * batch)
-
-    def batch_last(array: Array) -> Array:
-        return kernels.transpose(array.reshape(batch, -1)).reshape(*array.shape[-2:], batch)
-
-    def batch_first(array: Array) -> Array:
-        return jnp.moveaxis(array, -1, 0).reshape(*batch_shape, *array.shape[:2])
-
-    def in_blocks(array: Array) -> Array:
-        padded = jnp.pad(array, [(0, -inputs % block)] + [(0, 0)] * (array.ndim - 1))
-        return padded.reshape(-1, block, *array.shape[1:])
+    if prior is not None:
+        prior = jnp.broadcast_to(prior, (*batch_shape, inputs, outputs))
+        prior = without_padding(prior.astype(wide), mask).reshape(batch, inputs, outputs)
 
     def activate(totals: Array) -> Array:
-        totals = batch_first(totals)
+        shaped = totals.reshape(*batch_shape, outputs, size)
         if bias is not None:
-            totals += jnp.broadcast_to(bias, totals.shape)
-        return batch_last(options.activation(totals).astype(wide))
+            shaped += jnp.broadcast_to(bias, shaped.shape)
+        return activation(shaped).astype(wide).reshape(totals.shape)
 
     # The bias, and whatever the activation closes over, become arguments that get gradients.
-    totals = varying_like(jnp.zeros((outputs, size, batch), wide), poses, weights, bias, prior)
+    totals = varying_like(jnp.zeros((batch, outputs, size), wide), poses, weights, bias, prior)
     if bias is not None:
         bias = varying_like(bias, totals)
     pure_activate, parameters = jax.closure_convert(activate, totals)
-    operands = _Operands(
-        in_blocks(batch_last(poses)),
-        in_blocks(weights),
-        None if prior is None else in_blocks(batch_last(prior)),
-        parameters,
+    operands, parameters = jax.tree.map(
+        lambda array: varying_like(array, totals, *parameters),
+        (Operands(poses.reshape(batch, *poses.shape[-2:]), weights, prior), parameters),
     )
-    operands = jax.tree.map(lambda array: varying_like(array, totals, *parameters), operands)
-    routed, couplings = _iterate(kernels, options, pure_activate, operands)
-    return batch_first(routed), batch_first(couplings.reshape(-1, outputs, batch)[:inputs])
+    iterate = _iterate_in_both_modes if is_small else _iterate
+    routed_poses, query = iterate(_Setup(passes, options, pure_activate), operands, parameters)
+    # A pass of its own, which XLA drops if the couplings are not used.
+    fixed = lax.stop_gradient if options.stop_gradient else lambda tree: tree
+    couplings = passes(fixed(operands), options).couplings(fixed(query))
+    couplings = without_padding(couplings.reshape(*batch_shape, inputs, outputs), mask)
+    routed_poses = routed_poses.reshape(*batch_shape, outputs, size)
+    return Routed(*(x.astype(result) for x in (routed_poses, length(routed_poses), couplings)))
 
 
-class _Operands(NamedTuple):
-    poses: Array
-    weights: Array
-    prior: Array | None
-    parameters: list[Array]
+_compiled_route = jax.jit(_route, static_argnames=("options", "activation"))
+
+
+def _suits_blocks(poses: Array, weights: Array) -> bool:
+    batch = math.prod(poses.shape[:-2])
+    if jax.export.is_symbolic_dim(batch) or is_explicitly_sharded(poses, weights):
+        return False
+    return batch >= SMALLEST_FUSED_BATCH and weights.size > 0
+
+
+class _Setup(NamedTuple):
+    passes: type[Passes]
+    options: Options
+    activate: Callable[..., Array]
 
 
 class _Iteration(NamedTuple):
     """What the gradient needs of an iteration."""
 
-    query: Array
+    query: Any
     totals: Array
-    couplings: Array
+    kept: Any
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _iterate(
-    kernels: Kernels, options: _Options, activate: Callable[..., Array], operands: _Operands
-) -> tuple[Array, Array]:
-    return _forward(kernels, options, activate, operands)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _iterate(setup: _Setup, operands: Operands, parameters: list[Array]) -> tuple[Array, Any]:
+    """The output poses, and the last iteration's query if it has one."""
+    return _forward(setup, operands, parameters)[0]
 
 
-def _forward(
-    kernels: Kernels, options: _Options, activate: Callable[..., Array], operands: _Operands
-) -> tuple[tuple[Array, Array], Any]:
-    poses, weights, prior, parameters = operands
-    blocks, block, outputs, _, size = weights.shape
-    batch = poses.shape[-1]
-    zeros = functools.partial(jnp.zeros_like, poses, float_types(poses)[1])
-    matrices = kernels.pooling_matrices(weights)
-    share = 1 / (outputs + options.leaky)
+def _forward(setup: _Setup, operands: Operands, parameters: list[Array]) -> tuple[Any, Any]:
+    passes, count = setup.passes(operands, setup.options), setup.options.iterations - 1
+    first = _Iteration(None, *passes.pool(None))
+    routed = setup.activate(first.totals, *parameters)
+    if not count:
+        return (routed, None), (operands, parameters, first, None)
 
-    # Without a prior the first couplings are all equal, and need no agreement.
-    uniform_totals = share * kernels.total(poses, matrices) if prior is None else None
-    count = options.iterations - (prior is None)
-    query = zeros((outputs, size, batch))
-    if uniform_totals is not None:
-        query = activate(uniform_totals, *parameters)
-    uniform = zeros((blocks, block, outputs, batch)) + share
+    def iterate(index: Array, carry: tuple[Array, Array, _Iteration]) -> Any:
+        query, _, later = carry
+        this = _Iteration(query, *passes.pool(query))
+        routed = setup.activate(this.totals, *parameters)
+        return query + routed, routed, jax.tree.map(lambda x, y: x.at[index].set(y), later, this)
 
-    def iterate(_: int, carry: tuple[Array, Array, list[_Iteration]]) -> Any:
-        query, history = carry[0], carry[2]
-        logits = kernels.agree(poses, weights, query)
-        couplings = kernels.couple(logits if prior is None else logits + prior, options.leaky)
-        totals = kernels.pool(poses, matrices, couplings)
-        routed = activate(totals, *parameters)
-        return query + routed, routed, [*history[1:], _Iteration(query, totals, couplings)]
-
-    routed, history = query, [_Iteration(query, query, uniform)] * count
-    if count:
-        # Unrolled, the history is passed along without a copy.
-        _, routed, history = lax.fori_loop(0, count, iterate, (query, routed, history), unroll=True)
-    couplings = history[-1].couplings if history else uniform
-    return (routed, couplings), (operands, uniform_totals, history)
+    blank = jax.tree.map(
+        lambda x: jnp.zeros_like(routed, x.dtype, (count, *x.shape)),
+        _Iteration(routed, *jax.eval_shape(passes.pool, routed)),
+    )
+    _, routed, later = lax.fori_loop(0, count, iterate, (routed, routed, blank))
+    return (routed, later.query[-1]), (operands, parameters, first, later)
 
 
-def _backward(
-    kernels: Kernels,
-    options: _Options,
-    activate: Callable[..., Array],
-    residuals: tuple[_Operands, Array | None, list[_Iteration]],
-    cotangents: tuple[Array, Array],
-) -> tuple[_Operands]:
-    (poses, weights, prior, parameters), uniform_totals, history = residuals
-    d_routed, d_couplings = cotangents
+def _backward(setup: _Setup, residuals: Any, cotangents: tuple[Array, Any]) -> tuple[Any, Any]:
+    operands, parameters, first, later = residuals
+    d_routed, d_last_query = cotangents
+    passes = setup.passes(operands, setup.options)
 
-    def activate_backward(totals: Array, d_routed: Array, so_far: list[Array]) -> tuple[Any, Any]:
-        d_totals, *more = jax.vjp(activate, totals, *parameters)[1](d_routed)
+    def through_activation(totals: Array, d_routed: Array, so_far: list[Array]) -> tuple[Any, Any]:
+        d_totals, *more = jax.vjp(setup.activate, totals, *parameters)[1](d_routed)
         return d_totals, jax.tree.map(jnp.add, so_far, more)
 
-    d_parameters = jax.tree.map(jnp.zeros_like, parameters)
-    d_prior = None if prior is None else jnp.zeros_like(prior)
-    d_query, d_output = jnp.zeros_like(d_routed), d_routed
-    matrices, factors = kernels.pooling_matrices(weights), []
-    for query, totals, couplings in reversed(history):
-        d_totals, d_parameters = activate_backward(totals, d_output, d_parameters)
-        factors.append((couplings, d_totals))
-        if options.stop_gradient:
-            d_output = d_query
-            break
-        d_shares = kernels.agree(poses, weights, d_totals) + d_couplings
-        d_logits = kernels.couple_backward(couplings, d_shares)
-        factors.append((d_logits, query))
-        d_prior = None if d_prior is None else d_prior + d_logits
+    def go_back(carry: Any, iteration: _Iteration) -> tuple[Any, History]:
+        d_routed, d_query, d_parameters = carry
+        query, totals, kept = iteration
+        d_totals, d_parameters = through_activation(totals, d_routed, d_parameters)
+        d_own_query, kept_backward = passes.pool_backward(query, kept, d_totals)
         # An earlier iteration reaches the result only through the queries after it.
-        d_query += kernels.pool(poses, matrices, d_logits)
-        d_output, d_couplings = d_query, jnp.zeros_like(d_couplings)
+        d_query += d_own_query
+        return (d_query, d_query, d_parameters), History(query, d_totals, kept, kept_backward)
 
-    d_uniform = jnp.zeros_like(d_routed)
-    if uniform_totals is not None:
-        d_totals, d_parameters = activate_backward(uniform_totals, d_output, d_parameters)
-        d_uniform = d_totals / (weights.shape[2] + options.leaky)
-    d_poses, d_weights = kernels.votes_backward(poses, weights, factors, d_uniform)
-    return (_Operands(d_poses, d_weights, d_prior, d_parameters),)
+    d_parameters, history = jax.tree.map(jnp.zeros_like, parameters), None
+    if later is not None and setup.options.stop_gradient:
+        d_totals, d_parameters = through_activation(later.totals[-1], d_routed, d_parameters)
+        query, _, kept = jax.tree.map(lambda x: x[-1:], later)
+        return passes.votes_backward(None, History(query, d_totals[None], kept)), d_parameters
+    if later is not None:
+        start = (d_routed, d_last_query, d_parameters)
+        (d_routed, _, d_parameters), history = lax.scan(go_back, start, later, reverse=True)
+    d_totals, d_parameters = through_activation(first.totals, d_routed, d_parameters)
+    return passes.votes_backward(History(None, d_totals, first.kept), history), d_parameters
 
 
 _iterate.defvjp(_forward, _backward)
+
+
+def _iterate_in_both_modes(setup: _Setup, operands: Operands, parameters: list[Array]) -> Any:
+    """`_iterate` on native passes, with forward mode through their twins."""
+
+    def forward(*arguments: Any) -> Any:
+        results, (_, _, *history) = _forward(setup, *arguments)
+        return results, history
+
+    def backward(arguments: tuple, outputs: Any, cotangents: Any) -> tuple:
+        return _backward(setup, (*arguments, *outputs[1]), cotangents[0])
+
+    return native.operation(forward, forward, backward)(operands, parameters)[0]

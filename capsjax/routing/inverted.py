@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from capsjax.activations import layer_norm
 from capsjax.precision import float_types
+from capsjax.routing.implicit import Votes, as_votes
 from capsjax.routing.options import (
     Activation,
     Softmax,
@@ -16,13 +17,12 @@ from capsjax.routing.options import (
     checked_options,
     couplings_of,
     iterate,
-    without_padding,
 )
 from capsjax.routing.votes import Routed
 
 
 def inverted_routing(
-    votes: ArrayLike,
+    votes: ArrayLike | Votes,
     iterations: int = 3,
     *,
     readout: ArrayLike | None = None,
@@ -50,20 +50,19 @@ def inverted_routing(
     >>> inverted_routing(jnp.ones((6, 4, 16))).activations.tolist()
     [0.25, 0.25, 0.25, 0.25]
     """
-    votes = jnp.asarray(votes)
+    votes = as_votes(votes)
     _, prior, mask = checked_options(votes.shape, iterations, None, prior, mask)
-    result, wide = float_types(votes, readout, prior)
-    votes = without_padding(votes.astype(wide), mask)
+    result, wide = float_types(votes.dtype, readout, prior)
+    votes = votes.prepared(wide, mask)
 
     def pool(couplings: Array) -> tuple[Array, Array]:
-        total = jnp.einsum("...ij,...ije->...je", couplings, votes, precision=precision)
-        return activation(total).astype(wide), couplings
+        return activation(votes.pool(couplings, precision)).astype(wide), couplings
 
     def reroute(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        agreement = jnp.einsum("...ije,...je->...ij", votes, carry[0], precision=precision)
+        agreement = votes.agree(carry[0], precision)
         return pool(couplings_of(agreement / math.sqrt(votes.shape[-1]), prior, mask, softmax))
 
-    zeros = jnp.zeros_like(votes, shape=votes.shape[:-1])
+    zeros = votes.zero_logits()
     first = pool(couplings_of(lax.optimization_barrier(zeros), prior, mask, softmax))
     poses, couplings = iterate(iterations, reroute, first)
     if readout is None:

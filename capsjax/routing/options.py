@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from capsjax.varying import varying_like
+
 Activation = Callable[[Array], Array]
 Softmax = Callable[[Array], Array]
 """From logits `[..., I, J]` to couplings, in place of the softmax over the last axis."""
@@ -89,14 +91,3 @@ def iterate(iterations: int, step: Callable[[Array, T], T], first: T) -> T:
     leaves = jax.tree.leaves(first)
     first = jax.tree.map(lambda leaf: varying_like(leaf, *leaves), first)
     return jax.lax.fori_loop(1, iterations, step, first) if iterations > 1 else first
-
-
-def varying_like(array: Array, *others: Array | None) -> Array:
-    """`array`, typed under `shard_map` as varying over every mesh axis that `others` vary over.
-
-    Loop carries and custom gradients need that. The zeros that it adds are compiled away.
-    """
-    for other in others:
-        if other is not None:
-            array = array + jnp.zeros_like(other, array.dtype, shape=())
-    return array

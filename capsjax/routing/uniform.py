@@ -5,12 +5,13 @@ from jax.typing import ArrayLike
 
 from capsjax.activations import squash
 from capsjax.routing.dynamic import dynamic_routing
+from capsjax.routing.implicit import Votes
 from capsjax.routing.options import Activation, Softmax
 from capsjax.routing.votes import Routed
 
 
 def uniform_routing(
-    votes: ArrayLike,
+    votes: ArrayLike | Votes,
     *,
     bias: ArrayLike | None = None,
     prior: ArrayLike | None = None,

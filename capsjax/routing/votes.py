@@ -93,13 +93,22 @@ def add_coordinates(votes: ArrayLike) -> Array:
     if votes.ndim < 5 or votes.shape[-1] < 2:
         raise ValueError(f"Expected votes [..., H, W, B, J, E] with E > 1, but got {votes.shape}.")
     height, width, *_, size = votes.shape[-5:]
+    offsets = coordinate_offsets(height, width, size)[:, :, None, None].astype(
+        float_types(votes)[0]
+    )
+    return votes + jnp.broadcast_to(offsets, votes.shape)
+
+
+def coordinate_offsets(height: int, width: int, size: int) -> np.ndarray:
+    """What `add_coordinates` adds, `[H, W, E]`."""
+    if size < 2:
+        raise ValueError(f"Coordinates need capsules of 2 or more dimensions, but got {size}.")
     side = math.isqrt(size)
     entries = (side - 1, 2 * side - 1) if side**2 == size else (0, 1)
     offsets = np.zeros((height, width, size))
     centres = np.moveaxis(np.indices((height, width)), 0, -1) + 0.5
     offsets[..., entries] = centres / (height, width)
-    offsets = offsets[:, :, None, None].astype(float_types(votes)[0])
-    return votes + jnp.broadcast_to(offsets, votes.shape)
+    return offsets
 
 
 def votes_shape(poses: Array, weights: Array) -> tuple[int, ...]:

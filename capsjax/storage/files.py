@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk never leaves half of one under its real name."""
 
 import contextlib
+import contextvars
 import json
 import os
 import uuid
@@ -10,6 +11,9 @@ from typing import Any
 from etils import epath
 
 from capsjax.errors import CapsjaxError
+
+waits_for_store = contextvars.ContextVar("waits_for_store", default=True)
+"""Whether this thread's requests are repeated while an object store is away."""
 
 
 def as_path(address: str | os.PathLike) -> epath.Path:

@@ -11,7 +11,14 @@ from etils import epath
 
 from capsjax.console import say
 from capsjax.errors import CapsjaxError
-from capsjax.storage.files import is_remote, make_directory, read_file, write_file, writing
+from capsjax.storage.files import (
+    is_remote,
+    make_directory,
+    read_file,
+    waits_for_store,
+    write_file,
+    writing,
+)
 
 RENEWAL_SECONDS = 5.0
 _MISSED_RENEWALS = 3
@@ -71,6 +78,8 @@ def _lease(directory: epath.Path) -> Iterator[Callable[[], None]]:
             raise InUse(directory)
 
     def keep_renewing() -> None:
+        # A renewal that arrived long after its check could overwrite a successor's lease.
+        waits_for_store.set(False)
         while not released.wait(RENEWAL_SECONDS):
             # A store's hiccup must not end the renewals; `check` reports a lost lease.
             with contextlib.suppress(Exception):

@@ -16,6 +16,7 @@ from etils.epath.gpath import PosixGPath
 from etils.epath.stat_utils import StatResult
 
 from capsjax.console import warn
+from capsjax.storage.files import waits_for_store
 
 PATIENCE_SECONDS = 30 * 60.0
 RETRY_SECONDS = 5.0
@@ -47,7 +48,8 @@ class _Store:
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), address) from None
             except Exception as error:  # each client has errors of its own
                 reason = str(error).strip().rpartition("\n")[2].rstrip(".") or type(error).__name__
-                if not (self._may_pass(error) and self._wait(address, reason)):
+                is_patient = waits_for_store.get() and self._may_pass(error)
+                if not (is_patient and self._wait(address, reason)):
                     raise OSError(errno.EIO, reason, address) from error
             else:
                 self._has_answered, self._away_since = True, None

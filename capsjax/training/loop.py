@@ -65,6 +65,12 @@ class Loop:
         try:
             signal = self._train(stop)
             self._wait_for_checkpoints()
+        except Exception:
+            # The other hosts may be gone, so the leader finishes its uploads alone.
+            if parallel.is_leader():
+                with contextlib.suppress(Exception):
+                    self._recorder.wait()
+            raise
         finally:
             if parallel.is_leader():
                 self._recorder.close()

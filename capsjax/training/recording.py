@@ -38,6 +38,7 @@ class Recorder:
         saving.save_state(self._checkpoints, progress, state)
         # The one before stays too, with its best, in case the newest is ever damaged.
         kept = [step for each in (progress, self._saved) for step in (each.step, each.best_step)]
+        self._check_lock()  # a save that waited out an outage may have outlived its lease
         self._checkpoints.keep_only(kept)
         self._saved = progress
 

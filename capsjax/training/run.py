@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from capsjax import native
 from capsjax.console import counted, say
 from capsjax.data.examples import as_examples, fingerprint
 from capsjax.errors import CapsjaxError
@@ -221,4 +222,6 @@ def _devices() -> str:
     devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     if jax.process_count() > 1:
         devices += f", in {counted(jax.process_count(), 'process', 'processes')}"
+    if kernels := native.status().instruction_set:
+        devices += f", with native kernels for {kernels}"
     return devices

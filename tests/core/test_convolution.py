@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
@@ -65,6 +66,20 @@ def test_only_accelerators_get_the_convolution_instruction(platform):
     traced = jax.jit(convolve).trace(normal(2, 8, 8, 2), normal(3, 3, 2, 4))
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("stablehlo.convolution" in text) == (platform != "cpu")
+    assert platform == "cpu" or "custom_call" not in text
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_one_large_image_takes_no_more_memory_than_its_outputs(method):
+    shapes = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(2048, 2048, 1), (9, 9, 1, 4)]]
+    compiled = jax.jit(lambda *x: convolve(*x, method=method)).lower(*shapes).compile()
+    memory = compiled.memory_analysis()
+    assert memory.temp_size_in_bytes <= memory.output_size_in_bytes
+
+
+def test_a_stride_may_be_numpys():
+    arrays = normal(8, 8, 2), normal(3, 3, 2, 4)
+    assert_close(convolve(*arrays, np.int64(2)), convolve(*arrays, 2))
 
 
 def test_batch_axes_types_and_forward_mode():

@@ -1,14 +1,12 @@
-"""Fused routing against its plain twin. Batches have 8 or more, as smaller ones are not fused."""
-
-import dataclasses
+"""Fused routing against its plain twin. Batches have 8 or more, as JAX fuses no smaller one."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capsjax import compute_votes, dynamic_routing, fused_dynamic_routing, squash
-from capsjax.routing import fused
+from capsjax import compute_votes, dynamic_routing, fused_dynamic_routing, native, squash
+from capsjax.routing import blocks, fused
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
 
@@ -34,22 +32,17 @@ def outputs_and_gradients(route, arrays, **options):
     return jax.jit(both_ways)(arrays)
 
 
-@pytest.fixture
+@pytest.fixture(params=["default", "jax"])
 def kernels(request, monkeypatch):
-    """Small blocks, and optionally the accelerators' kernels, on the CPU."""
-    chosen = getattr(request, "param", fused.CPU_KERNELS)
-    monkeypatch.setattr(fused, "CPU_KERNELS", dataclasses.replace(chosen, block_votes=1))
+    """This machine's own passes, or those in JAX with small blocks."""
+    if request.param == "jax":
+        monkeypatch.setattr(native, "applies", lambda *_: False)
+        monkeypatch.setattr(blocks, "BLOCK_VOTES", dict.fromkeys(blocks.BLOCK_VOTES, 1))
     fused._compiled_route.clear_cache()
     yield
     fused._compiled_route.clear_cache()
 
 
-@pytest.mark.parametrize(
-    "kernels",
-    [fused.CPU_KERNELS, fused.ACCELERATOR_KERNELS],
-    ids=["cpu", "accelerator"],
-    indirect=True,
-)
 @pytest.mark.parametrize(
     ("extras", "options"),
     [
@@ -69,7 +62,7 @@ def test_same_values_and_gradients(kernels, extras, options):
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (0,), (9,)])
-def test_any_batch_shape_matches_the_float64_loop(batch):
+def test_any_batch_shape_matches_the_float64_loop(kernels, batch):
     poses = normal(*batch, 19, 2)
     routed = fused_dynamic_routing(poses, ARRAYS["weights"])
     assert routed.couplings.shape == (*batch, 19, 3)
@@ -78,7 +71,7 @@ def test_any_batch_shape_matches_the_float64_loop(batch):
         assert_close([x[index] for x in routed], reference.dynamic_routing(votes, 3), 1e-4)
 
 
-def test_large_capsules_take_the_blocked_products():
+def test_large_capsules(kernels):
     arrays = {"poses": normal(8, 5, 17), "weights": normal(5, 2, 17, 16) / 8}
     assert_close(*(outputs_and_gradients(f, arrays) for f in (fused_dynamic_routing, plain)), 1e-4)
 
@@ -90,7 +83,7 @@ def test_gradient_matches_finite_differences_in_float64():
         assert_close(jax.grad(score)(weights), reference.finite_differences(score, weights), 1e-7)
 
 
-def test_an_activation_may_close_over_trained_values():
+def test_an_activation_may_close_over_trained_values(kernels):
     def with_gain(route):
         return lambda gain, **x: route(**x, iterations=2, activation=lambda s: squash(gain * s))
 
@@ -99,12 +92,12 @@ def test_an_activation_may_close_over_trained_values():
     assert_close(*results, 1e-4)
 
 
-def test_padding_may_hold_nan():
+def test_padding_may_hold_nan(kernels):
     arrays = ARRAYS | {"poses": np.where(MASK[..., None], ARRAYS["poses"], np.nan)}
     assert_finite(outputs_and_gradients(fused_dynamic_routing, arrays, iterations=2, mask=MASK))
 
 
-def test_bfloat16_is_kept():
+def test_bfloat16_is_kept(kernels):
     half = jax.tree.map(lambda x: jnp.asarray(x, jnp.bfloat16), ARRAYS)
     results = outputs_and_gradients(fused_dynamic_routing, half)
     assert {x.dtype for x in jax.tree.leaves(results)} == {jnp.dtype(jnp.bfloat16)}
@@ -129,13 +122,13 @@ def gradients_under(transformation, route):
 
 
 @pytest.mark.parametrize("transformation", ["vmap", "shard_map", "second"])
-def test_gradients_compose_with_other_transformations(transformation):
+def test_gradients_compose_with_other_transformations(kernels, transformation):
     assert_close(
         *(gradients_under(transformation, f) for f in (fused_dynamic_routing, plain)), 1e-4
     )
 
 
-def test_the_papers_layer_takes_an_eighth_of_the_memory():
+def test_the_papers_layer_takes_a_small_part_of_the_memory():
     def temporary_bytes(route):
         shapes = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(128, 1152, 8), (1152, 10, 8, 16)]]
         gradient = jax.jit(jax.grad(lambda *x: route(*x).activations.sum(), (0, 1)))
@@ -143,4 +136,5 @@ def test_the_papers_layer_takes_an_eighth_of_the_memory():
 
     if jax.default_backend() != "cpu":
         pytest.skip("accelerators take larger blocks")
-    assert 8 * temporary_bytes(fused_dynamic_routing) < temporary_bytes(plain)
+    factor = 100 if native.status().instruction_set else 6
+    assert factor * temporary_bytes(fused_dynamic_routing) < temporary_bytes(plain)

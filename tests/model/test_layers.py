@@ -6,6 +6,7 @@ import pytest
 
 from capsjax import squash
 from capsjax.layers import Conv, DynamicRouter, PrimaryCapsules, RoutedCapsules, mask_capsules
+from capsjax.layers.norm import BatchNorm
 from tests.helpers import assert_close, normal
 
 KEY = jax.random.key(0)
@@ -52,3 +53,35 @@ def test_an_unfused_layer_agrees_and_has_forward_mode():
     routed, tangents = jax.jvp(lambda x: plain.apply(variables, x), (poses,), (poses,))
     assert_close(fused.apply(variables, poses), routed)
     assert tangents.poses.any()
+
+
+@pytest.mark.parametrize("use_running_average", [False, True])
+@pytest.mark.parametrize("channels", [3, 40])
+def test_batch_norm_is_flaxs(use_running_average, channels):
+    features = 2 + 3 * normal(2, 5, 3, 7, channels)
+    variables = {
+        "params": {"scale": normal(channels), "bias": normal(channels, seed=1)},
+        "batch_stats": {"mean": normal(channels, seed=2), "var": 1 + normal(channels) ** 2},
+    }
+
+    def results(layer):
+        def loss(params, features):
+            outputs, changed = layer.apply(
+                variables | {"params": params}, features, use_running_average, mutable="batch_stats"
+            )
+            return jax.numpy.sin(outputs).sum(), (outputs, changed)
+
+        gradient = jax.grad(loss, (0, 1), has_aux=True)
+        return jax.pmap(gradient, "devices", in_axes=(None, 0))(
+            variables["params"], features[: jax.local_device_count()]
+        )
+
+    options = {"momentum": 0.8, "epsilon": 0.01, "axis_name": "devices"}
+    assert_close(results(BatchNorm(**options)), results(nn.BatchNorm(**options)), 1e-4)
+
+
+def test_a_convolutions_scale_may_be_an_array_or_traced():
+    images, scales = normal(2, 5, 5, 2), normal(3)
+    variables = Conv(3, 2).init(KEY, images)
+    scaled = jax.jit(lambda scale: Conv(3, 2, scale=scale).apply(variables, images))
+    assert_close(scaled(scales), Conv(3, 2).apply(variables, images) * scales[None, None, None])

@@ -1,12 +1,14 @@
 """Convolutional capsules, sets, and every rule inside the layers."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
 import optax
 import pytest
 
-from capsjax import compute_votes, length, margin_loss, squash
+from capsjax import compute_votes, dynamic_routing, length, margin_loss, squash
 from capsjax.errors import CapsjaxError
 from capsjax.layers import (
     ROUTERS,
@@ -17,7 +19,7 @@ from capsjax.layers import (
     RoutedCapsules,
     SetCapsules,
 )
-from capsjax.routing import Windows, uniform_routing
+from capsjax.routing import Windows, add_coordinates, compute_matrix_votes, uniform_routing
 from tests.helpers import assert_close, assert_finite, normal
 
 KEY = jax.random.key(0)
@@ -54,6 +56,75 @@ def test_a_set_of_any_length_ignores_its_order_and_its_padding(rule):
     gradients, routed = jax.jit(jax.grad(total, has_aux=True))(variables)
     assert_close(routed[:2], expected[:2], 1e-4)
     assert_finite(gradients)
+
+
+LAYERS = {
+    "all pairs": (RoutedCapsules, (2, 7, 4), {"mask": np.arange(7) < 5}),
+    "windows": (functools.partial(ConvCapsules, kernel_size=2), (2, 3, 4, 2, 4), {}),
+    "grid": (GridCapsules, (2, 3, 2, 2, 4), {}),
+    "set": (SetCapsules, (2, 7, 4), {"mask": np.arange(7) < 5}),
+}
+
+
+def storing(router):
+    """The same router, but with a `__call__` of its own, which must be given an array."""
+
+    class Storing(type(router)):
+        def __call__(self, votes, **context):
+            assert isinstance(votes, jax.Array)
+            return super().__call__(votes, **context)
+
+    return Storing(2, **({"fused": False} if isinstance(router, DynamicRouter) else {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "matrix"),
+    [
+        *((name, rule, rule == "em") for name in LAYERS for rule in ("dynamic", "attention", "em")),
+        ("windows", "inverted", True),
+        ("grid", "uniform", True),
+        ("all pairs", "dynamic", True),
+    ],
+)
+def test_votes_that_are_not_stored_give_the_same_results(name, rule, matrix):
+    make, shape, context = LAYERS[name]
+    poses, router = normal(*shape), ROUTERS[rule](2)
+    layers = [make(3, 4, each, matrix=matrix) for each in (router, storing(router))]
+    variables = jax.jit(layers[0].init)(KEY, poses)
+
+    def results(layer):
+        def total(variables, poses):
+            routed = layer.apply(variables, poses, **context)
+            return sum(jax.numpy.sin(3 * x).sum() for x in routed), routed
+
+        return jax.jit(jax.grad(total, (0, 1), has_aux=True))(variables, poses)
+
+    assert_close(*map(results, layers), 2e-4)
+
+
+@pytest.mark.parametrize("make", [RoutedCapsules, SetCapsules])
+def test_a_rules_own_mask_hides_nan_from_votes_that_are_not_stored(make):
+    mask, poses = np.arange(7) < 5, normal(2, 7, 4)
+    layer = make(3, 4, FunctionRouter(function=functools.partial(uniform_routing, mask=mask)))
+    padded = np.where(mask[:, None], poses, np.nan)
+    variables = layer.init(KEY, poses)
+    assert_close(layer.apply(variables, padded), layer.apply(variables, poses))
+
+
+def test_a_grids_votes_are_those_of_its_shared_matrices_and_its_coordinates():
+    poses = normal(2, 3, 2, 5, 4)
+    layer = GridCapsules(3, 4, DynamicRouter(2), matrix=True)
+    variables = layer.init(KEY, poses)
+    votes = add_coordinates(compute_matrix_votes(poses, variables["params"]["weights"]))
+    assert_close(layer.apply(variables, poses), dynamic_routing(votes.reshape(2, 30, 3, 4), 2))
+
+
+def test_shared_weights_need_less_memory_than_their_votes_would():
+    layer, poses = SetCapsules(10, 64), jax.ShapeDtypeStruct((8, 2000, 16), np.float32)
+    variables = jax.eval_shape(layer.init, KEY, poses)
+    gradient = jax.jit(jax.grad(lambda *x: layer.apply(*x).activations.sum()))
+    memory = gradient.lower(variables, poses).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 4 * (8 * 2000 * 10 * 64) / 3
 
 
 def test_the_uniform_shortcut_is_uniform_routing():

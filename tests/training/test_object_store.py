@@ -191,6 +191,35 @@ def test_a_run_that_lost_its_lease_stops_and_writes_no_more(hurried, monkeypatch
     assert not RunDirectory(RUN).checkpoints.steps()
 
 
+def test_a_run_that_was_cut_off_in_a_save_spares_its_successors_checkpoints(hurried):
+    def take_over(method, name):
+        if (
+            name == "run/checkpoints/4/manifest.json"
+            and "run/checkpoints/99/x" not in hurried.objects
+        ):
+            time.sleep(0.3)  # any renewal on its way has been refused
+            hurried.objects |= {"run/.lease": b"the successor's", "run/checkpoints/99/x": b""}
+        is_cut_off = "run/checkpoints/4.partial" in hurried.objects
+        return 503 if is_cut_off and (method, name) == ("POST", "run/.lease") else None
+
+    hurried.fault = take_over
+    with pytest.raises(CapsjaxError, match="Another run"):
+        train(regression(), CONSTANT.override(steps=4), RUN)
+    assert "run/checkpoints/99/x" in hurried.objects
+    assert hurried.objects["run/.lease"] == b"the successor's"
+
+
+def test_a_crash_waits_for_the_checkpoints_on_their_way(hurried, monkeypatch):
+    def crash():
+        threading.Timer(0.5, setattr, (hurried, "fault", lambda *_: None)).start()
+        raise MemoryError
+
+    before_step(monkeypatch, {2: lambda: setattr(hurried, "fault", lambda *_: 403), 9: crash})
+    with pytest.raises(MemoryError):
+        train(regression(), CONSTANT, RUN)
+    assert RunDirectory(RUN).checkpoints.latest().step == 8
+
+
 def test_a_large_object_is_uploaded_in_parts(hurried):
     data = np.random.default_rng(0).bytes(51 * 2**20)
     hurried.fault = lambda *_: 503 if hurried.parts and hurried.refused[503] < 10 else None

@@ -1,0 +1,277 @@
+// The passes of dynamic routing over the votes û. votes.h has the layout of the first two inputs.
+//
+//   couplings   c = softmax over j of (prior + û · q)           prior, c [N, I, J]
+//   pool        s = Σ_i c û                                     q, s, g [N, J, E]
+//   backward    δ = c (û · g − Σ_j c û · g);   ∂q = Σ_i δ û     given g = ∂s
+//   votes       ∂û = Σ over the iterations of c g + δ q
+//
+// Every pass makes c and δ afresh, so that nothing as large as [N, I, J] is stored. Sums over the
+// inputs are returned in parts, [parts, N, J, E]. The prior and the query q are optional.
+#include <limits>
+
+#include "votes.h"
+
+namespace capsjax {
+namespace {
+
+// agreements[group, J] = û · query
+void agree(const Voter& voter, const Vector* query, Vector* agreements) {
+  const Index outputs = voter.capsules.outputs, size = voter.capsules.size;
+  const Vector* votes = voter.votes;
+  for (Index j = 0; j < outputs; ++j) {
+    Vector sums[kGroup] = {};
+    for (Index v = j * size; v < (j + 1) * size; ++v) {
+      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
+        sums[n] += votes[n * outputs * size + v] * query[v];
+      }
+    }
+    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) agreements[n * outputs + j] = sums[n];
+  }
+}
+
+// totals += Σ over the group of shares û
+void pool(const Voter& voter, const Vector* shares, Vector* totals) {
+  const Index outputs = voter.capsules.outputs, size = voter.capsules.size;
+  const Vector* votes = voter.votes;
+  for (Index j = 0; j < outputs; ++j) {
+    Vector share[kGroup];
+    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) share[n] = shares[n * outputs + j];
+    for (Index v = j * size; v < (j + 1) * size; ++v) {
+      Vector sum = totals[v];
+      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) sum +=
+          share[n] * votes[n * outputs * size + v];
+      totals[v] = sum;
+    }
+  }
+}
+
+// In place, for each input of a group. A leak is one more output, whose logit is zero.
+void softmax(Vector* logits, Index outputs, bool leaky) {
+  Vector largest[kGroup], total[kGroup];
+  for (Vector& each : largest) each = splat(leaky ? 0 : -std::numeric_limits<float>::infinity());
+  for (Index j = 0; j < outputs; ++j) {
+    for (int n = 0; n < kGroup; ++n) largest[n] = larger(largest[n], logits[n * outputs + j]);
+  }
+  for (int n = 0; n < kGroup; ++n) total[n] = leaky ? exponential(-largest[n]) : Vector{};
+  for (Index j = 0; j < outputs; ++j) {
+    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
+      total[n] += logits[n * outputs + j] = exponential(logits[n * outputs + j] - largest[n]);
+    }
+  }
+  for (int n = 0; n < kGroup; ++n) {
+    const Vector scale = 1 / total[n];
+    for (Index j = 0; j < outputs; ++j) logits[n * outputs + j] *= scale;
+  }
+}
+
+// A call's first three inputs, and the couplings that follow from them.
+struct Routing {
+  explicit Routing(const Call& call)
+      : capsules(call),
+        prior(call.optional_input(2, capsules.per_pair()).data),
+        leaky(call.option("leaky", 0, 1)),
+        pairs(kGroup * capsules.outputs) {}
+
+  // c. It needs `pairs` vectors after them for its own use.
+  void couple(const Voter& voter, Range tile, Range group, const Vector* query,
+              Vector* couplings) const {
+    if (!query && !prior) {
+      return std::fill(couplings, couplings + pairs, splat(1.0f / (capsules.outputs + leaky)));
+    }
+    query ? agree(voter, query, couplings) : std::fill(couplings, couplings + pairs, Vector{});
+    if (prior) {
+      capsules.read_pairs(prior, tile, group, couplings + pairs);
+      for (Index k = 0; k < pairs; ++k) couplings[k] += couplings[pairs + k];
+    }
+    softmax(couplings, capsules.outputs, leaky);
+  }
+
+  // δ, which goes after the couplings.
+  void couple_backward(const Voter& voter, const Vector* d_totals, Vector* couplings) const {
+    Vector* d_logits = couplings + pairs;
+    agree(voter, d_totals, d_logits);
+    for (Index first = 0; first < pairs; first += capsules.outputs) {
+      const Index end = first + capsules.outputs;
+      Vector mean{};
+      for (Index k = first; k < end; ++k) mean += couplings[k] * d_logits[k];
+      for (Index k = first; k < end; ++k) d_logits[k] = couplings[k] * (d_logits[k] - mean);
+    }
+  }
+
+  // A tile of [N, J, E] in the voter's memory, or null for an array that was left out.
+  const Vector* tile_of(const float* array, Range tile, Voter& voter) const {
+    if (!array) return nullptr;
+    Vector* target = voter.take(capsules.all_outputs);
+    capsules.read_outputs(array, tile, target);
+    return target;
+  }
+
+  const Capsules capsules;
+  const float* prior;
+  const bool leaky;
+  const Index pairs;
+};
+
+// Σ_i c û, or Σ_i δ û if there are `d_totals`.
+void pool_all(Call& call, const Routing& routing, const float* queries, const float* d_totals) {
+  const Capsules& capsules = routing.capsules;
+  const Array sums = call.output(0, capsules.per_output(kAny));
+  for_each_tile(call, capsules, sums[0], [&](Range tile, Range inputs, Index part) {
+    Voter voter(capsules, 3 * capsules.all_outputs + 2 * routing.pairs);
+    const Vector* query = routing.tile_of(queries, tile, voter);
+    const Vector* d_total = routing.tile_of(d_totals, tile, voter);
+    Vector* couplings = voter.take(2 * routing.pairs);
+    Vector* totals = voter.take(capsules.all_outputs);
+    std::fill(totals, totals + capsules.all_outputs, Vector{});
+    voter.for_each_group(tile, inputs, [&](Range group) {
+      routing.couple(voter, tile, group, query, couplings);
+      if (d_total) routing.couple_backward(voter, d_total, couplings);
+      pool(voter, d_total ? couplings + routing.pairs : couplings, totals);
+    });
+    capsules.write_outputs(totals, tile,
+                           sums.data + part * capsules.examples * capsules.all_outputs);
+  });
+}
+
+// What the last pass is told of the iterations. If there is one query fewer than there are
+// gradients, the first iteration has none.
+struct History {
+  History(const Call& call, const Routing& routing)
+      : queries(call.optional_input(3, routing.capsules.per_output(kAny))),
+        d_totals(call.input(4, routing.capsules.per_output(kAny))),
+        d_prior(call.optional_output(2, routing.capsules.per_pair()).data),
+        iterations(d_totals[0]),
+        unqueried(iterations - queries[0]),
+        fixed_couplings(call.option("stop_gradient", 0, 1)) {
+    require(unqueried == 0 || unqueried == 1, "only the first iteration may lack a query");
+  }
+
+  const Array queries, d_totals;
+  float* d_prior;
+  const Index iterations, unqueried;
+  const bool fixed_couplings;
+};
+
+class RoutingGradient final : public VoteGradient {
+ public:
+  static Index spare(const Routing& routing, const History& history) {
+    return 2 * history.iterations * (routing.capsules.all_outputs + routing.pairs);
+  }
+
+  RoutingGradient(const Routing& routing, const History& history, Voter& voter)
+      : routing_(routing),
+        history_(history),
+        voter_(voter),
+        all_(routing.capsules.all_outputs),
+        vectors_(voter.take(2 * history.iterations * all_)),
+        shares_(voter.take(2 * history.iterations * routing.pairs)) {}
+
+  void start(Range tile) override {
+    const Capsules& capsules = routing_.capsules;
+    for (Index t = 0; t < history_.iterations; ++t) {
+      const Index step = capsules.examples * all_, queried = t - history_.unqueried;
+      capsules.read_outputs(history_.d_totals.data + t * step, tile, d_total(t));
+      if (query(t)) capsules.read_outputs(history_.queries.data + queried * step, tile, query(t));
+    }
+  }
+
+  void replace_votes(Range tile, Range group) override {
+    const Index pairs = routing_.pairs;
+    for (Index t = 0; t < history_.iterations; ++t) {
+      routing_.couple(voter_, tile, group, query(t), couplings(t));
+      if (!history_.fixed_couplings && (query(t) || history_.d_prior)) {
+        routing_.couple_backward(voter_, d_total(t), couplings(t));
+      } else {
+        std::fill(couplings(t) + pairs, couplings(t) + 2 * pairs, Vector{});
+      }
+    }
+    for (Index t = 0; t < history_.iterations; ++t) {
+      if (t == 0) {
+        query(t) ? write_term<false, true>(t) : write_term<false, false>(t);
+      } else {
+        write_term<true, true>(t);
+      }
+    }
+    if (!history_.d_prior) return;
+    Vector* d_logits = couplings(0) + pairs;
+    for (Index t = 1; t < history_.iterations; ++t) {
+      for (Index k = 0; k < pairs; ++k) d_logits[k] += couplings(t)[pairs + k];
+    }
+    routing_.capsules.write_pairs(d_logits, tile, group, history_.d_prior);
+  }
+
+ private:
+  Vector* d_total(Index t) const { return vectors_ + 2 * t * all_; }
+  Vector* query(Index t) const { return t < history_.unqueried ? nullptr : d_total(t) + all_; }
+  Vector* couplings(Index t) const { return shares_ + 2 * t * routing_.pairs; }
+
+  // c g + δ q of one iteration.
+  template <bool Adds, bool HasQuery>
+  void write_term(Index t) {
+    const Index outputs = routing_.capsules.outputs, size = routing_.capsules.size, all = all_;
+    const Vector *g = d_total(t), *q = query(t), *shares = couplings(t);
+    Vector* d_votes = voter_.votes;
+    for (Index j = 0; j < outputs; ++j) {
+      Vector c[kGroup], delta[kGroup];
+      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
+        c[n] = shares[n * outputs + j], delta[n] = shares[(kGroup + n) * outputs + j];
+      }
+      for (Index v = j * size; v < (j + 1) * size; ++v) {
+        const Vector g_v = g[v], q_v = HasQuery ? q[v] : Vector{};
+        CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
+          const Vector term = Adds ? d_votes[n * all + v] + c[n] * g_v : c[n] * g_v;
+          d_votes[n * all + v] = HasQuery ? term + delta[n] * q_v : term;
+        }
+      }
+    }
+  }
+
+  const Routing& routing_;
+  const History& history_;
+  Voter& voter_;
+  const Index all_;
+  Vector *vectors_, *shares_;  // for each iteration: g and q; c and δ
+};
+
+}  // namespace
+
+// (poses, weights, prior, query) -> couplings
+void routing_couplings(Call& call) {
+  const Routing routing(call);
+  const Capsules& capsules = routing.capsules;
+  const float* queries = call.optional_input(3, capsules.per_output()).data;
+  float* target = call.output(0, capsules.per_pair()).data;
+  for_each_tile(call, capsules, call.option("parts", 1), [&](Range tile, Range inputs, Index) {
+    Voter voter(capsules, capsules.all_outputs + 2 * routing.pairs);
+    const Vector* query = routing.tile_of(queries, tile, voter);
+    Vector* couplings = voter.take(2 * routing.pairs);
+    voter.for_each_group(tile, inputs, [&](Range group) {
+      routing.couple(voter, tile, group, query, couplings);
+      capsules.write_pairs(couplings, tile, group, target);
+    });
+  });
+}
+
+// (poses, weights, prior, query) -> totals
+void routing_pool(Call& call) {
+  const Routing routing(call);
+  pool_all(call, routing, call.optional_input(3, routing.capsules.per_output()).data, nullptr);
+}
+
+// (poses, weights, prior, query, d_totals) -> d_query
+void routing_pool_backward(Call& call) {
+  const Routing routing(call);
+  const Shape shape = routing.capsules.per_output();
+  pool_all(call, routing, call.input(3, shape).data, call.input(4, shape).data);
+}
+
+// (poses, weights, prior, queries, d_totals) -> d_poses, d_weights, d_prior
+void routing_votes_backward(Call& call) {
+  const Routing routing(call);
+  const History history(call, routing);
+  pull_back(call, routing.capsules, RoutingGradient::spare(routing, history), [&](Voter& voter) {
+    return std::make_unique<RoutingGradient>(routing, history, voter);
+  });
+}
+
+}  // namespace capsjax

@@ -1,0 +1,37 @@
+// Shares tasks between the calling thread and XLA's pool.
+//
+// Which thread takes a task is left to chance. So no two tasks of one `for_each` may write to the
+// same place, and how sums are split into tasks may depend on the shapes alone. Results then have
+// the same bits for any number of threads.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace capsjax {
+
+class Team {
+ public:
+  using Task = std::function<void(std::int64_t)>;
+  using Schedule = std::function<void(std::function<void()>)>;
+
+  Team(std::int64_t threads, Schedule schedule);
+  ~Team();
+
+  std::int64_t threads() const { return threads_; }
+
+  // Runs task(0) to task(count - 1), and returns when all have ended.
+  void for_each(std::int64_t count, const Task& task);
+
+ private:
+  struct Queue;
+  std::int64_t threads_, helpers_ = 0;
+  Schedule schedule_;
+  std::shared_ptr<Queue> queue_;  // a helper may not start until the team is gone
+};
+
+// This thread's working memory, aligned to a cache line, until its next call. It is not cleared.
+float* workspace(std::int64_t floats);
+
+}  // namespace capsjax

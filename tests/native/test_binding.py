@@ -1,0 +1,192 @@
+"""Every transformation of JAX works on the native functions, natively or through their twins."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from capsjax import compute_votes, dynamic_routing, em_routing, fused_dynamic_routing, native
+from capsjax.convolution import convolve
+from capsjax.routing import compute_matrix_votes
+from capsjax.routing.implicit import votes_of
+from tests.helpers import assert_close, normal
+
+EM = {"iterations": 2, "variance_floor": 0.1, "assignment_temperature": 8.0}
+ROUTINGS = (
+    lambda x, w: fused_dynamic_routing(x, w, 2).poses,
+    lambda x, w: dynamic_routing(compute_votes(x, w), 2).poses,
+)
+# A native function, the same in plain JAX, a batch, and weights.
+SUBJECTS = {
+    "convolution": (
+        lambda x, w: convolve(x, w, 2, "SAME"),
+        lambda x, w: convolve(x, w, 2, "SAME", method="lax"),
+        normal(8, 6, 6, 2),
+        normal(3, 3, 2, 4) / 4,
+    ),
+    "routing": (*ROUTINGS, normal(8, 5, 2), normal(5, 3, 2, 4) / 2),
+    "routing of few": (*ROUTINGS, normal(2, 5, 2), normal(5, 3, 2, 4) / 2),
+    "em": (
+        lambda x, w: em_routing(votes_of(x, w, matrix=True), **EM).poses,
+        lambda x, w: em_routing(compute_matrix_votes(x, w), **EM).poses,
+        normal(8, 5, 4),
+        normal(5, 3, 2, 2) / 2,
+    ),
+}
+SPECS = (jax.P("batch"), jax.P())
+
+
+def mesh(kind=jax.sharding.AxisType.Auto):
+    return jax.make_mesh((2,), ("batch",), (kind,))
+
+
+def gradient(function):
+    return jax.grad(lambda *arrays: jnp.sin(function(*arrays)).sum(), (0, 1))
+
+
+def sharded(function):
+    return jax.jit(function, in_shardings=[jax.NamedSharding(mesh(), x) for x in SPECS])
+
+
+def stacked(function):
+    return lambda x, w: function(x, jnp.stack([w, -2 * w]))
+
+
+# Each transformation, and whether the kernels run under it.
+TRANSFORMATIONS = {
+    "jit": (lambda f: gradient(jax.jit(f)), True),
+    "checkpoint": (lambda f: gradient(jax.checkpoint(f)), True),
+    "scan": (lambda f: gradient(lambda x, w: jax.lax.map(lambda y: f(y, w), x[None])), True),
+    "shard_map": (
+        lambda f: gradient(jax.shard_map(f, mesh=mesh(), in_specs=SPECS, out_specs=SPECS[0])),
+        True,
+    ),
+    "sharded jit": (lambda f: sharded(gradient(f)), False),
+    "vmap of grad": (lambda f: stacked(jax.vmap(gradient(f), (None, 0))), False),
+    "grad of vmap": (lambda f: gradient(stacked(jax.vmap(f, (None, 0)))), False),
+    "jacrev": (lambda f: jax.jacrev(lambda x, w: jnp.sin(f(x, w)).reshape(2, -1).sum(1), 1), True),
+    "grad of grad": (lambda f: gradient(lambda *x: gradient(f)(*x)[1] / 50), True),
+}
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_a_transformation(name, subject):
+    (transform, is_native), (ours, plain, *arrays) = TRANSFORMATIONS[name], SUBJECTS[subject]
+    lowered = jax.jit(transform(ours)).lower(*arrays)
+    assert ("@capsjax(" in lowered.as_text()) == is_native
+    assert_close(lowered.compile()(*arrays), jax.jit(transform(plain))(*arrays), 2e-4)
+
+
+@pytest.mark.parametrize("subject", ["convolution", "em", "routing of few"])
+def test_forward_mode(subject):
+    def derivatives(function, images, weights):
+        def scaled(scales):
+            return jnp.sin(function(scales[0] * images, scales[1] * weights)).sum()
+
+        return jax.jvp(function, (images, weights), (images, -weights / 2)), jax.hessian(scaled)(
+            jnp.ones(2)
+        )
+
+    *functions, images, weights = SUBJECTS[subject]
+    results = [jax.jit(functools.partial(derivatives, f))(images, weights) for f in functions]
+    assert_close(*results, 2e-4)
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_an_export_has_no_native_call(subject, is_symbolic):
+    ours, plain, inputs, weights = SUBJECTS[subject]
+    function = jax.jit(ours)
+    function(inputs, weights)  # so that its native trace is in JAX's caches
+    shape = jax.export.symbolic_shape("batch, ..." if is_symbolic else "...", like=inputs.shape)
+    exported = jax.export.export(function)(jax.ShapeDtypeStruct(shape, inputs.dtype), weights)
+    loaded = jax.export.deserialize(exported.serialize(vjp_order=1))
+    assert_close(
+        gradient(loaded.call)(inputs, weights), gradient(jax.jit(plain))(inputs, weights), 2e-4
+    )
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+def test_without_jit(subject):
+    ours, plain, *arrays = SUBJECTS[subject]
+    with jax.disable_jit(), jax.debug_nans():
+        outputs = ours(*map(jnp.asarray, arrays))
+    assert_close(outputs, jax.jit(plain)(*arrays), 1e-4)
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float16", 1e-2), ("float32", 2e-4), ("float64", 1e-10)]
+)
+def test_types_are_kept_with_64_bits_enabled(subject, dtype, tolerance):
+    ours, plain, *arrays = SUBJECTS[subject]
+    with jax.enable_x64():
+        narrow = [array.astype(dtype) for array in arrays]
+        results = jax.jit(gradient(ours))(*narrow)
+        assert {x.dtype.name for x in results} == {dtype}
+        assert_close(
+            results, jax.jit(gradient(plain))(*(x.astype(float) for x in narrow)), tolerance
+        )
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+def test_explicit_sharding(subject):
+    ours, plain, *arrays = SUBJECTS[subject]
+    expected = jax.jit(plain)(*arrays)
+    with jax.set_mesh(mesh(jax.sharding.AxisType.Explicit)):
+        assert_close(jax.jit(ours)(*map(jax.device_put, arrays, SPECS)), expected, 1e-4)
+
+
+def test_a_convolution_can_be_transposed():
+    *functions, images, kernel = SUBJECTS["convolution"]
+    transposes = [jax.linear_transpose(lambda x, f=f: f(x, kernel), images) for f in functions]
+    assert_close(*(transpose(normal(8, 3, 3, 4)) for transpose in transposes), 1e-4)
+
+
+def test_the_iterations_stay_a_loop():
+    def lines(iterations):
+        function = gradient(lambda *x: fused_dynamic_routing(*x, iterations).poses)
+        return len(jax.jit(function).lower(*SUBJECTS["routing"][2:]).as_text().splitlines())
+
+    assert lines(30) == lines(4)
+
+
+POSES, WEIGHTS = np.ones((2, 5, 3, 1), np.float32), np.ones((5, 4, 3, 6), np.float32)
+IMAGES, KERNEL = np.ones((1, 8, 8, 2), np.float32), np.ones((3, 3, 2, 4), np.float32)
+ROUTING = {"leaky": 0}
+CONVOLUTION = {"row_stride": 1, "column_stride": 1, "top": 0, "left": 0, "rectify": 0}
+TILES = CONVOLUTION | {"row_tile": 2, "column_tile": 2, "parts": 1, "chunk": 4, "block": 4}
+TILES |= {"row_segments": [0, 3], "column_segments": [0, 3]}
+TILED = (IMAGES, KERNEL, None, *[np.ones((1, 3, 10, 10), np.float32)] * 2)
+MISTAKES = {
+    r"input 1 must be \[5, any, 3, any\], not \[4, 4, 3, 6\]": (
+        ("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS[1:], None, None),
+        ROUTING,
+    ),
+    "output 0 must be": (("routing_pool", [(1, 2, 4, 5)], POSES, WEIGHTS, None, None), ROUTING),
+    "input 3 is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None), ROUTING),
+    "leaky is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None, None), {}),
+    "must be float32": (("votes_score", [(2, 5, 4)], POSES.astype(np.int32), WEIGHTS), {}),
+    "input 2 must be": (("patches_outputs", [(1, 6, 6, 4)], IMAGES, KERNEL, KERNEL), CONVOLUTION),
+    "row_stride is out of range": (
+        ("patches_outputs", [(1, 6, 6, 4)], IMAGES, KERNEL, None),
+        CONVOLUTION | {"row_stride": 0},
+    ),
+    "output 1 must be": (("winograd_outputs", [(1, 6, 6, 4), (16, 100)], *TILED), TILES),
+    "parts is out of range": (("winograd_outputs", [(1, 6, 6, 4)], *TILED), TILES | {"parts": 2}),
+    "segment does not fit": (
+        ("winograd_outputs", [(1, 6, 6, 4), (16, 999)], *TILED),
+        TILES | {"row_segments": [1, 3]},
+    ),
+    "no such kernel": (("nothing", [(1,)], POSES), {}),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_the_handler_checks_what_it_is_given(message):
+    arguments, options = MISTAKES[message]
+    with pytest.raises(Exception, match=message):
+        jax.block_until_ready(native.call(*arguments, **options))
