@@ -1,43 +1,50 @@
 """Races capsjax against PyTorch and plain JAX, on whatever device JAX finds.
 
 Usage: python -m benchmarks [flags]. Run it on an idle machine.
+Times are medians, with the lower and upper quartiles in brackets.
 """
 
 import dataclasses
 import os
-import pathlib
 import platform
-import re
 import sys
 from importlib import metadata, util
 
 import jax
 import numpy as np
 
-from benchmarks import sweep
-from benchmarks.headline import Headline
+from benchmarks import errors, routing, startup, sweep
+from benchmarks.models import Races
+from benchmarks.subjects import MODELS
 from benchmarks.timing import compiled, race
+from capsjax import native
 from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
+from capsjax.doctor.machine import processor
 
-_HEADLINE = ("training", "routing", "inference", "startup")
-_SWEEPS = ("routing_sweep", "network_sweep")
+_HEADLINE = ("training", "inference", "routing", "startup", "error")
+_SWEEPS = ("routing_sweep", "network_sweep", "image_sweep")
+_TORCH_MODES = ("eager", "compiled")
 
 
 @dataclasses.dataclass(frozen=True)
 class BenchmarkConfig(Config):
     """What to measure."""
 
-    suites: tuple[str, ...] = option(
-        (*_HEADLINE, "error"), "Any of these.", choices=(*_HEADLINE, "error", *_SWEEPS)
+    suites: tuple[str, ...] = option(_HEADLINE, "The tables.", choices=(*_HEADLINE, *_SWEEPS))
+    models: tuple[str, ...] = option(tuple(MODELS), "Their rows.", choices=tuple(MODELS))
+    dtype: str = option(
+        "float32", "Of training, inference and routing.", choices=("float32", "bfloat16")
     )
     rounds: int = option(15, "Turns that each contender takes.", at_least=1)
+    torch: bool = option(True, "Race PyTorch, if it is installed.")
     torch_compile: bool = option(True, "Race torch.compile too. It needs a C++ compiler.")
 
 
 def main() -> None:
-    (given,), _ = flags.parse(sys.argv[1:], [BenchmarkConfig()], __doc__)
+    (given,), rest = flags.parse(sys.argv[1:], [BenchmarkConfig()], __doc__)
+    flags.refuse_operands(rest)
     config = BenchmarkConfig().override(**given)
     # JAX must leave room on a GPU for PyTorch. Both share this process's warm allocator.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -46,28 +53,28 @@ def main() -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     prepare(ProcessConfig(compilation_cache=False))
     _print_machine()
-    if suites := [suite for suite in _HEADLINE if suite in config.suites]:
-        headline = Headline(config.rounds, config.torch_compile)
-        for suite in suites:
-            getattr(headline, suite)()
-    if "error" in config.suites:
-        sweep.convolution_error()
-    if "routing_sweep" in config.suites:
-        sweep.sweep_routing(config.rounds)
-    if "network_sweep" in config.suites:
-        sweep.sweep_network(config.rounds)
+    modes = _TORCH_MODES[: 1 + config.torch_compile] if config.torch else ()
+    races = Races(config.models, config.dtype, config.rounds, modes)
+    suites = {
+        "training": races.training,
+        "inference": races.inference,
+        "routing": lambda: routing.race_routing(config.dtype, config.rounds),
+        "startup": startup.time_startup,
+        "error": errors.print_errors,
+        "routing_sweep": lambda: sweep.sweep_routing(config.rounds),
+        "network_sweep": lambda: sweep.sweep_network(config.rounds),
+        "image_sweep": lambda: sweep.sweep_images(config.rounds),
+    }
+    for name in config.suites:
+        suites[name]()
 
 
 def _print_machine() -> None:
-    description = pathlib.Path("/proc/cpuinfo")
-    model = re.search(
-        r"model name\s*: (.*)", description.read_text() if description.exists() else ""
-    )
-    processor = model[1] if model else platform.processor()
-    print(f"{os.cpu_count()} cores of {processor}; JAX uses {jax.devices()[0].device_kind}.")
+    print(f"{processor()}; JAX uses {jax.devices()[0].device_kind}.")
     packages = [name for name in ("jax", "flax", "torch") if util.find_spec(name)]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
-    print(f"Python {platform.python_version()}, {versions}.")
+    kernels = native.status().instruction_set or "none"
+    print(f"Python {platform.python_version()}, {versions}. Native kernels: {kernels}.")
     if "torch" not in packages:
         print("PyTorch is not installed, so it does not race: pip install '.[bench]'")
     size = 2048

@@ -1,11 +1,12 @@
 """The default path against the plain one, away from the usual sizes."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from benchmarks.headline import routing_contenders
+from benchmarks.routing import routing_contenders
 from benchmarks.timing import (
     Contender,
     check_same,
@@ -31,7 +32,15 @@ CASES = [
     *(Case(batch=batch) for batch in (1, 4, 8, 32, 128, 1024, 1280)),
     *(Case(batch=16, pixels=pixels) for pixels in (28, 40, 64)),
     *(Case(classes=classes) for classes in (2, 100)),
-    *(Case(iterations=iterations) for iterations in (1, 2, 5)),
+    *(Case(iterations=iterations) for iterations in (1, 2, 5, 30)),
+]
+# The image's side, the kernel's side, the stride, and the channels in and out.
+_LARGE_IMAGES = [
+    (256, 3, 1, 64, 64),
+    (1024, 9, 1, 1, 16),
+    (2048, 9, 1, 1, 1),
+    (2048, 3, 2, 3, 16),
+    (2048, 3, 1, 16, 16),
 ]
 _COLUMNS = ("Batch", "Pixels", "Classes", "Iterations")
 # On a CPU the gradient of `lax.conv` takes half a second an example.
@@ -61,17 +70,32 @@ def sweep_network(rounds: int) -> None:
         print_row(*case, *times, timings["gradient"].megabytes)
 
 
-def convolution_error() -> None:
-    """The primary capsules' convolution against float64, as a ratio of norms."""
+def sweep_images(rounds: int) -> None:
+    """One large image through one convolution. Plain is `lax.conv`."""
+    columns = ("Pixels", "Kernel", "Stride", "Channels", "Pass", "ms", "Plain ms", "MB", "Plain MB")
+    print_heading("One large image", *columns)
     random = np.random.default_rng(0)
-    images = np.maximum(random.standard_normal((32, 20, 20, 256), np.float32), 0)
-    kernel = random.standard_normal((9, 9, 256, 256), np.float32)
-    windows = np.lib.stride_tricks.sliding_window_view(images.astype(float), (9, 9), (1, 2))
-    truth = np.tensordot(windows[:, ::2, ::2], kernel.astype(float), ((3, 4, 5), (2, 0, 1)))
-    print_heading("The primary convolution", "Method", "Relative error")
-    for method in ("auto", "exact"):
-        difference = np.asarray(convolve(images, kernel, 2, method=method)) - truth
-        print_row(method, f"{np.linalg.norm(difference) / np.linalg.norm(truth):.1e}")
+    passes: dict[str, Any] = {"forward": convolve, "both ways": _convolve_both_ways}
+    for pixels, side, stride, *channels in _LARGE_IMAGES:
+        image = random.random((1, pixels, pixels, channels[0]), np.float32)
+        kernel = random.standard_normal((side, side, *channels), np.float32)
+        for name, function in passes.items():
+            contenders = {
+                method: compiled(
+                    functools.partial(function, stride=stride, method=method), image, kernel
+                )
+                for method in ("auto", "lax")
+            }
+            check_same("lax.conv", *(each.run() for each in contenders.values()))
+            ours, plain = race(contenders, rounds).values()
+            times = (milliseconds(timing.median) for timing in (ours, plain))
+            case = (pixels, side, stride, "{} to {}".format(*channels), name)
+            print_row(*case, *times, ours.megabytes, plain.megabytes)
+
+
+def _convolve_both_ways(image: jax.Array, kernel: jax.Array, **options: Any) -> Any:
+    outputs, backward = jax.vjp(functools.partial(convolve, **options), image, kernel)
+    return backward(outputs)
 
 
 def _network_contenders(case: Case) -> dict[str, Contender]:

@@ -33,13 +33,20 @@ class Timing:
         return float(np.median(self.seconds))
 
     @property
-    def spread(self) -> str:
-        """The lower and upper quartiles, in milliseconds."""
-        return " to ".join(map(milliseconds, np.percentile(self.seconds, [25, 75])))
+    def summary(self) -> str:
+        """The median, and the lower and upper quartiles, in milliseconds."""
+        low, high = map(milliseconds, np.percentile(self.seconds, [25, 75]))
+        return f"{milliseconds(self.median)} ({low} to {high})"
 
     @property
     def megabytes(self) -> str:
-        return "" if self.temporary_bytes is None else f"{self.temporary_bytes / 1e6:,.0f}"
+        if self.temporary_bytes is None:
+            return ""
+        return f"{self.temporary_bytes / 1e6:,.{int(self.temporary_bytes < 1e7)}f}"
+
+    def over(self, other: "Timing") -> str:
+        """How many times as long this took as `other`."""
+        return f"{self.median / other.median:.1f}×"
 
 
 def compiled(function: Callable[..., Any], *arguments: Any) -> Contender:
@@ -73,12 +80,17 @@ def _turn(contender: Contender, repeats: int) -> float:
     return (time.perf_counter() - started) / repeats / contender.count
 
 
-def check_same(what: str, ours: Any, theirs: Any) -> None:
-    """Refuses to time a baseline that computes something else."""
-    # Accelerators round the factors of a float32 product to 10 bits or fewer.
-    tolerance = 1e-3 if jax.default_backend() == "cpu" else 5e-2
+def check_same(
+    what: str, ours: Any, theirs: Any, dtype: str = "float32", tolerance: float = 1e-3
+) -> None:
+    """Refuses to time a baseline that computes something else. Each array is held to its norm."""
+    if jax.default_backend() != "cpu":  # which rounds the factors of a product to 10 bits or fewer
+        tolerance = max(5e-2, 10 * tolerance)
+    if dtype == "bfloat16":
+        tolerance = max(0.1, 25 * tolerance)
     for mine, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        error = np.linalg.norm(np.asarray(mine) - np.asarray(other)) / np.linalg.norm(other)
+        mine, other = np.asarray(mine, float), np.asarray(other, float)
+        error = np.linalg.norm(mine - other) / np.linalg.norm(other)
         if not error <= tolerance:
             raise AssertionError(f"{what} differs from capsjax by a relative {error:.1e}.")
 
@@ -98,12 +110,3 @@ def print_heading(title: str, *columns: str) -> None:
     print(f"\n{title}\n")
     print_row(*columns)
     print_row(*["---"] * len(columns))
-
-
-def print_race(title: str, timings: Mapping[str, Timing]) -> None:
-    """A table of contenders, of which the first is capsjax."""
-    print_heading(title, "", "Median ms", "Quartiles", "Temporary MB", "Time over capsjax's")
-    ours = next(iter(timings.values())).median
-    for name, timing in timings.items():
-        ratio = f"{timing.median / ours:.1f}×"
-        print_row(name, milliseconds(timing.median), timing.spread, timing.megabytes, ratio)

@@ -2,6 +2,8 @@ import runpy
 
 import pytest
 
+from scripts import check_accelerator
+
 
 @pytest.mark.parametrize(
     "name", ["plain_jax", "flax_nnx", "with_equinox", "padded_sequences", "capsule_head"]
@@ -18,3 +20,12 @@ def test_sharding_leaves_the_gradient_as_it_is():
     example = runpy.run_module("examples.sharded")
     assert example["mesh"].size == 2
     assert example["difference"] < 1e-5
+
+
+def test_the_accelerators_check_keeps_every_stages_output_and_fails_if_one_does(tmp_path):
+    stages = {"First": "capsjax nothing", "Second": "capsjax --version"}
+    with pytest.raises(SystemExit, match=r"These failed: First\.$"):
+        check_accelerator.main(tmp_path / "runs/report.md", stages)
+    first, second = (tmp_path / "runs/report.md").read_text().split("## Second")
+    assert "no command 'nothing'" in first and "FAILED" in first
+    assert "capsjax 0." in second and "Passed" in second

@@ -1,0 +1,1 @@
+"""The baselines: a twin in PyTorch of each model, with the same sizes and weights."""

@@ -1,0 +1,89 @@
+"""What the twins share: Flax's parameters in PyTorch's best layouts, and the common layers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from flax import traverse_util
+from torch import Tensor, nn
+from torch.nn import functional
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# As JAX does on a GPU: the best convolution algorithm, and TF32 products.
+torch.backends.cudnn.benchmark = True
+torch.backends.cuda.matmul.allow_tf32 = True
+
+
+def tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, order="C")).to(DEVICE)
+
+
+class Twin(nn.Module):
+    """A subclass has `forward` and `loss`, of images `[B, H, W, C]` valued 0 to 1.
+
+    Attributes:
+        weights: the parameters, by their paths in Flax.
+        compiler_options: for `torch.compile`.
+    """
+
+    compiler_options: ClassVar[dict[str, Any] | None] = None
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.weights, self._orders = nn.ParameterDict(), {}
+        for path, array in traverse_util.flatten_dict(dict(params), sep="/").items():
+            self._orders[path] = self.order(path, array.ndim)
+            value = tensor(array.transpose(self._orders[path]))
+            if path.endswith("kernel") and array.ndim == 4:
+                value = value.contiguous(memory_format=torch.channels_last)
+            self.weights[path] = value
+
+    def order(self, path: str, axes: int) -> tuple[int, ...]:
+        """The axes of a Flax parameter, in the order that the twin keeps them in."""
+        if path.endswith("weights"):  # [I, D, J, E], so that one product gives an input's votes
+            return (0, 2, 1, 3)
+        turned = {2: (1, 0), 4: (3, 2, 0, 1)} if path.endswith("kernel") else {}
+        return turned.get(axes, tuple(range(axes)))
+
+    def gradients(self) -> dict[str, Any]:
+        """Those of the last `backward`, as Flax has them."""
+        flat = {
+            path: self.weights[path].grad.cpu().numpy().transpose(np.argsort(order))
+            for path, order in self._orders.items()
+        }
+        return traverse_util.unflatten_dict(flat, sep="/")
+
+    def training_arguments(self, images: Callable[[Tensor], Tensor], labels: Tensor) -> tuple:
+        """Those of `loss`. `images` gives the batch, shifted by the offsets `[2, B, 1]`."""
+        return images(self.random_offsets(len(labels))), labels
+
+    def random_offsets(self, batch: int) -> Tensor:
+        return torch.randint(5, (2, batch, 1), device=DEVICE)
+
+    def conv(self, name: str, features: Tensor, **options: Any) -> Tensor:
+        weights = self.weights[f"{name}/kernel"], self.weights[f"{name}/bias"]
+        return functional.conv2d(features, *weights, **options)
+
+    def dense(self, name: str, inputs: Tensor) -> Tensor:
+        return functional.linear(
+            inputs, self.weights[f"{name}/kernel"], self.weights[f"{name}/bias"]
+        )
+
+    def votes(self, poses: Tensor) -> Tensor:
+        """`[B, J, I, E]` from `[B, I, D]`: the layout in which routing is batched products."""
+        weights = self.weights["routed/weights"]
+        votes = torch.bmm(poses.transpose(0, 1), weights.flatten(2))
+        return votes.unflatten(2, weights.shape[2:]).permute(1, 2, 0, 3).contiguous()
+
+    def capsule_loss(self, poses: Tensor, images: Tensor, labels: Tensor) -> Tensor:
+        """The mean of the margin and reconstruction losses."""
+        present = functional.one_hot(labels, poses.shape[1]).float()
+        lengths = torch.linalg.vector_norm(poses, dim=-1)
+        margin = present * (0.9 - lengths).relu() ** 2
+        margin = margin + 0.5 * (1 - present) * (lengths - 0.1).relu() ** 2
+        hidden = (poses * present.unsqueeze(-1)).flatten(1)
+        for name in ("hidden_0", "hidden_1"):
+            hidden = self.dense(f"decoder/{name}", hidden).relu_()
+        squares = (self.dense("decoder/pixels", hidden).sigmoid() - images.flatten(1)) ** 2
+        return (margin.sum() + 0.0005 * squares.sum()) / len(images)
