@@ -24,10 +24,12 @@ _BLOCK = 64
 _WORKING_FLOATS = 2**20
 _MOST_FLOATS_IN_BATCH_PARTS = 2**22
 
-# Costs, in multiply-adds of a large product. They were fitted to timings.
+# Costs, in multiply-adds of a large product. They were chosen by comparing with timings.
 _TRANSFORM_COST = 1.25  # of one multiply-add
 _MEMORY_COST = 9  # of a number that passes through the shared cache
 _CALL_COST = 800  # of starting a small product
+# With no more channels than this, Winograd's transforms cost about all that it saves.
+_MOST_NARROW_CHANNELS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Plan:
     def cheapest(self, method: str) -> "Plan":
         """This convolution by the best of the ways that `method` allows."""
         choices = [] if method == "winograd" else [self]
-        if method in ("auto", "winograd"):
+        is_wide = max(self.kernel[2:]) > _MOST_NARROW_CHANNELS
+        if method == "winograd" or (method == "auto" and is_wide):
             axes = map(tilings, self.padded, self.kernel[:2], self.strides)
             choices += [dataclasses.replace(self, tiling=x) for x in itertools.product(*axes)]
         return min(choices, key=Plan._cost)
