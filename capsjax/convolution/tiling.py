@@ -70,8 +70,8 @@ def tilings(size: int, kernel_size: int, stride: int) -> list[Tiling]:
 def transforms(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A, G and B of F(outputs, taps), in float64.
 
-    The interpolation points are the tangents of almost evenly spaced angles. Written as (cos, sin) they
-    stay bounded, and infinity needs no special case.
+    The interpolation points are the tangents of almost evenly spaced angles. Written as
+    (cos, sin) they stay bounded, and infinity needs no special case.
     """
     if taps == 1:  # there is nothing to save, so nothing need be rounded
         return np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs)
