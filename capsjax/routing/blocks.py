@@ -141,13 +141,11 @@ class Blocks:
 
     def _product(self, subscripts: str, left: Array, right: Array) -> Array:
         """In the type of `left`, which may be half precision, but summed in at least float32."""
-        return jnp.einsum(
-            subscripts,
-            left,
-            right.astype(left.dtype),
-            precision=self._options.precision,
-            preferred_element_type=float_types(left)[1],
-        )
+        wide, right = float_types(left)[1], right.astype(left.dtype)
+        if jax.default_backend() == "cpu":  # which lacks some products of mixed types
+            left, right = left.astype(wide), right.astype(wide)
+        precision = self._options.precision
+        return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=wide)
 
     def _in_blocks(self, array: Array) -> Array:
         padded = jnp.pad(array, [(0, -self._inputs % self._block)] + [(0, 0)] * (array.ndim - 1))
