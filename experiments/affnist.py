@@ -95,6 +95,8 @@ def run(request: Request[AffnistConfig]) -> dict[str, Any]:
 CANVAS = {"shift": affine.MARGIN, "baseline": "affnist_cnn"}
 SHORT = {"steps": 1000, "batch_size": 64, "validation_examples": 1000, "checkpoint_every": 50}
 LONGER = {"steps": 3000, "validation_examples": 5000, "checkpoint_every": 250}
+THREE_STAGES = {"baseline": "deep_cnn", "width": 32, "stage_strides": (2, 2, 2)}
+MATCHED = {"steps": 3000, "validation_examples": 3000, "checkpoint_every": 1000}
 
 STUDY = Study(
     name="affnist",
@@ -103,14 +105,7 @@ STUDY = Study(
     presets={
         "quick": QUICK | SMALL | CANVAS | SHORT,
         "long": LONG | SMALL | CANVAS | SHORT | LONGER,
-        "best": BEST
-        | CANVAS
-        | {
-            "baseline": "deep_cnn",
-            "steps": 2500,
-            "validation_examples": 2000,
-            "checkpoint_every": 500,
-        },
+        "best": BEST | CANVAS | THREE_STAGES | MATCHED,
         # The paper stopped its CapsNet early, at this accuracy on translated digits.
         "paper": PAPER
         | CANVAS

@@ -61,6 +61,7 @@ VARIED = {
     "brightness": 0.1,
     "contrast": 0.2,
 }
+WIDE_WITH_ADAM = {"width": 64, "muon": False, "learning_rate": 4e-3}
 
 STUDY = Study(
     name="cifar10",
@@ -69,7 +70,7 @@ STUDY = Study(
     presets={
         "quick": QUICK | SMALL | CIFAR | SHORT,
         "efficient": EFFICIENT | SINGLE,
-        "best": BEST | VARIED | {"epochs": 55.0},
+        "best": BEST | VARIED | WIDE_WITH_ADAM | {"epochs": 55.0},
         "paper": PAPER | FULL,
         "official": OFFICIAL | FULL | AUTHORS_INPUT | {"padding": "SAME", "reconstruction": False},
     },

@@ -15,7 +15,7 @@ STUDY = Study(
         "efficient": EFFICIENT
         | DATA
         | {"shift": 1, "flip": True, "epochs": 8.0, "validation_examples": 5000},
-        "best": BEST | DATA | {"flip": True, "erase": 10, "epochs": 70.0},
+        "best": BEST | DATA | {"flip": True, "erase": 10, "epochs": 18.0},
         "paper": PAPER | DATA,
         "official": OFFICIAL | DATA,
     },

@@ -41,7 +41,7 @@ STUDY = Study(
         "efficient": EFFICIENT | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
         "tuned": LONG | TUNED | {"shift": 2},
-        "best": BEST | DISTORTED | {"erase": 6, "elastic": 0.7, "epochs": 60.0},
+        "best": BEST | DISTORTED | {"erase": 6, "elastic": 0.7, "epochs": 16.0},
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},
     },

@@ -27,11 +27,11 @@ def recipe(shape: Sequence[int], examples: int, given: Settings) -> Settings:
 
     >>> chosen = recipe((32, 32, 3), 45_000, {})
     >>> chosen["width"], chosen["shift"], chosen["steps"]
-    (64, 4, 21120)
+    (48, 4, 21120)
     """
     side, batch_size = min(shape[:2]), given.get("batch_size", BEST["batch_size"])
     return {
-        **{name: BEST[name] for name in ("learning_rate", "weight_decay", "warmup_steps")},
+        **{name: BEST[name] for name in ("muon", "learning_rate", "weight_decay", "warmup_steps")},
         "width": BEST["width"] // (1 if examples >= _FEWEST_EXAMPLES_FOR_WIDE else 2),
         "shift": side // 8,
         "erase": side // 4,

@@ -20,15 +20,16 @@ EFFICIENT: dict[str, Any] = LONG | {
 
 BEST: dict[str, Any] = {
     "model": "deep",
-    "width": 64,
+    "width": 48,
     "batch_size": 64,
-    "learning_rate": 4e-3,
+    "muon": True,
+    "learning_rate": 8e-3,
     "weight_decay": 0.1,
     "warmup_steps": 200,
     "log_every": 250,
     "checkpoint_every": 5000,
 }
-"""Capsules on a wide residual stem, with weight decay. Each study gives the length."""
+"""Capsules on a residual stem, trained by Muon with weight decay. Each study gives the length."""
 
 PAPER: dict[str, Any] = {
     "steps": 300_000,

@@ -84,16 +84,14 @@ def on_backbone(task: Task, weights: Weights, config: ClassifierConfig) -> Task:
 
 
 def _slowing(config: ClassifierConfig, rate: float) -> Callable[[optax.Schedule], Any]:
-    """Adam, with the backbone at this share of the rate. At 0 its gradient is never computed."""
-    backbone, decay = MODELS.spec(config.network.model).backbone, config.training.weight_decay
+    """The optimiser, with the backbone at this share of the rate. At 0 it needs no gradient."""
+    backbone = MODELS.spec(config.network.model).backbone
+    optimizer_at = config.training.optimizer_at
 
     def optimizer(schedule: optax.Schedule) -> Any:
-        slow = optax.adamw(lambda step: rate * schedule(step), weight_decay=decay)
+        slow = optimizer_at(lambda step: rate * schedule(step))
         return optax.partition(
-            {
-                "frozen": slow if rate else optax.set_to_zero(),
-                "trained": optax.adamw(schedule, weight_decay=decay),
-            },
+            {"frozen": slow if rate else optax.set_to_zero(), "trained": optimizer_at(schedule)},
             lambda params: {x: "frozen" if x.startswith(backbone) else "trained" for x in params},
         )
 

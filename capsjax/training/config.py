@@ -10,6 +10,7 @@ import optax
 
 from capsjax.config import Config, option
 from capsjax.errors import CapsjaxError
+from capsjax.training.muon import muon
 
 # Adam at its full rate any sooner can saturate a new network for good.
 _SHORTEST_WARMUP = 30
@@ -32,7 +33,7 @@ class TrainingConfig(Config):
     accumulate: int = option(
         1, "Split each step into this many parts, to save memory.", at_least=1, identity=False
     )
-    learning_rate: float = option(1e-3, "Adam's peak learning rate.", above=0)
+    learning_rate: float = option(1e-3, "The peak learning rate.", above=0)
     schedule: str = option(
         "cosine", "How the learning rate falls.", choices=("cosine", "exponential", "constant")
     )
@@ -74,6 +75,7 @@ class TrainingConfig(Config):
         at_least=0,
         at_most=0.999999,
     )
+    muon: bool = option(False, "Update the kernels of convolutions with Muon in place of Adam.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,5 +127,9 @@ class TrainingConfig(Config):
         return rate
 
     def optimizer(self, total_steps: int) -> optax.GradientTransformation:
-        """Adam with its default moments, on the schedule."""
-        return optax.adamw(self.learning_rates(total_steps), weight_decay=self.weight_decay)
+        """The optimiser of a run of this length."""
+        return self.optimizer_at(self.learning_rates(total_steps))
+
+    def optimizer_at(self, rates: optax.Schedule) -> optax.GradientTransformation:
+        """Adam with its default moments, or Muon, at these rates."""
+        return (muon if self.muon else optax.adamw)(rates, weight_decay=self.weight_decay)

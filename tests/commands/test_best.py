@@ -23,7 +23,7 @@ def planned(preset, data, **flags):
 def test_it_sizes_the_recipe_and_prints_it(pets):
     plan = planned("best", pets)
     settings = plan.request.config.to_dict()
-    expected = {"model": "deep", "width": 32, "shift": 1, "erase": 3, "steps": 2000, "flip": False}
+    expected = {"model": "deep", "width": 24, "shift": 1, "erase": 3, "steps": 2000, "flip": False}
     assert {name: settings[name] for name in expected} == expected
     assert "--model=deep" in plan.summary["Chosen"] and "--erase=3" in plan.summary["Chosen"]
     assert plan.request.directory != planned("quick", pets).request.directory
