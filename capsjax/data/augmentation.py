@@ -46,6 +46,13 @@ class AugmentationConfig(Config):
     mixup: float = option(
         0.0, "Blend pairs of examples in shares drawn from Beta(this, this).", at_least=0
     )
+    keep_sharp: float = option(
+        0.0,
+        "The share of images that skip the changes that blur: resized crops, elastic distortion, "
+        "rotation and zoom.",
+        at_least=0,
+        at_most=1,
+    )
 
 
 class Mixed(NamedTuple):
@@ -110,6 +117,7 @@ def _augment_one(config: AugmentationConfig, key: Array, image: Array) -> Array:
         room = jnp.maximum(jnp.array([image.shape[1], image.shape[0]]) - side, 0)
         return jax.random.randint(jax.random.fold_in(key, kind), (2,), 0, room + 1)
 
+    sharp = image
     if config.resized_crop < 1:
         area = 1 - (1 - config.resized_crop) * abs(within(8, 1))
         if len(image) == 1:  # a signal is cropped only in time
@@ -128,6 +136,8 @@ def _augment_one(config: AugmentationConfig, key: Array, image: Array) -> Array:
             within(0, config.rotation), 1 + within(1, config.zoom, (2,))
         )
         image = geometry.warp(image, matrix)
+    if config.keep_sharp:
+        image = jnp.where(abs(within(13, 1)) < config.keep_sharp, sharp, image)
     if config.shift:
         offset = jax.random.randint(
             jax.random.fold_in(key, 2), (2,), -config.shift, config.shift + 1

@@ -100,6 +100,16 @@ def test_a_signal_is_cropped_and_distorted_only_in_time():
     assert_close(augmented(signal, resized_crop=0.5, elastic=3)[..., 1], np.ones((400, 1, 60)))
 
 
+@pytest.mark.parametrize("kind", [{"resized_crop": 0.5}, {"elastic": 1.0}, {"rotation": 20}])
+def test_a_share_of_images_stays_sharp_and_the_others_change_as_before(kind):
+    image = normal(9, 11, 1)
+    blurred = augmented(image, flip=True, **kind)
+    mixed = augmented(image, flip=True, keep_sharp=0.3, **kind)
+    is_sharp = (mixed == augmented(image, flip=True)).all((1, 2, 3))
+    assert is_sharp.mean() == pytest.approx(0.3, abs=0.06)
+    assert_close(mixed[~is_sharp], blurred[~is_sharp])
+
+
 def test_the_released_kinds_draw_what_they_drew():
     options = {"shift": 2, "crop": 8, "flip": True, "rotation": 20, "zoom": 0.2, "erase": 2}
     images = augmented(ramps(9, 11), brightness=0.1, contrast=0.1, **options)
