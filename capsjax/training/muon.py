@@ -1,4 +1,4 @@
-"""Muon (Jordan and others, 2024) for the kernels of convolutions, and Nesterov Adam for the rest."""
+"""Muon (Jordan and others, 2024) for the kernels of convolutions; Nesterov Adam for the rest."""
 
 import jax
 import optax
