@@ -20,7 +20,7 @@ LEVELS = [
     {"layers", "storage", "testing"},
     {"routing", "convolution", "losses", "poses", "registry"},
     {"activations", "config", "console", "native"},
-    {"precision", "errors", "tables", "allocator", "varying", "moved", "interrupts"},
+    {"precision", "errors", "tables", "allocator", "varying", "order", "interrupts"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LEVELS) for part in parts}
 SOURCES = sorted(set(ROOT.glob("capsjax/**/*.py")) - {ROOT / "capsjax/__init__.py"})

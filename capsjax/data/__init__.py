@@ -5,12 +5,6 @@ from capsjax.data.examples import Arrays, Dataset, Examples, first, labels_of
 from capsjax.data.labelled import Labelled
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.data.sources import DataConfig, load_dataset
-from capsjax.moved import keep_old_paths
-
-keep_old_paths(
-    __name__,
-    **{name: f"{__name__}.generated.{name}" for name in ("affine", "cars", "multimnist", "pairs")},
-)
 
 __all__ = [
     "Arrays",

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,11 +64,14 @@ class Account:
         layout: such as "a folder for each class".
         splits: where each split came from.
         passed_over: the files, columns and arrays that are not used, a phrase for each sort.
+        settings: what the reader told from the data, as the flags that would say the same. The run
+            stores them, so that it never has to tell again.
     """
 
     layout: str = ""
     splits: str = ""
     passed_over: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Labelled:
     splits: Sequence[str]
     class_names: Sequence[str] = ()
     layout: str | None = None
-    account: Account = Account()
+    account: Account = dataclasses.field(default_factory=Account)
     sources: Sequence[Any] = ()
     groups: Sequence[str] = ()
 

@@ -70,9 +70,9 @@ class SourceConfig(LocationConfig):
         identity=False,
     )
 
-    def reading(self, *, multi_label: bool = False, format_1: bool = False) -> Options:
-        """What the readers need of these flags. The arguments are as for `Options`."""
-        facts: Any = {"multi_label": multi_label, "format_1": format_1}
+    def reading(self, *, multi_label: bool = False) -> Options:
+        """What the readers need of these flags. `multi_label` is as for `Options`."""
+        facts: Any = {"multi_label": multi_label}
         return Options(**{x: getattr(self, x) for x in Options._fields if x not in facts}, **facts)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from capsjax.data.labelled import SPLITS
-from capsjax.data.order import example_indices
 from capsjax.errors import CapsjaxError
+from capsjax.order import example_indices
 
 Places = dict[str, np.ndarray]
 """The indices of each split's examples."""

@@ -15,13 +15,12 @@ from capsjax.data.decoding import Decoded
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import SPLITS, Labelled, NothingFound
-from capsjax.data.order import example_indices
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
 from capsjax.data.readers.columns import NoLabels
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
+from capsjax.order import example_indices
 from capsjax.storage.files import as_path
-from capsjax.storage.migration import reads_as_format_1
 from capsjax.tasks import TaskKind
 from capsjax.tasks.preparing import Divided, divide
 
@@ -99,7 +98,7 @@ class SplitReader:
 
     def _found(self, config: SourceConfig) -> Labelled:
         several = bool(self.task.settings.get("multi_label"))
-        options = config.reading(multi_label=several, format_1=reads_as_format_1(self.details))
+        options = config.reading(multi_label=several)
         # The folder may hold the original files of the data set that the run was trained on.
         name = str(self.task.settings.get("dataset")).removesuffix("_sample")
         may_be_known = name in DATASETS and config.dataset == OWN and not config.labels
@@ -138,10 +137,8 @@ class SplitReader:
     def _as_trained(self, labelled: Labelled, source: SourceConfig) -> Divided | None:
         """The run's own splits, if these are the data that it was trained on."""
         config = OwnDataConfig.from_dict({**self.task.settings, **source.to_dict()})
-        format_1 = reads_as_format_1(self.details)
-        input = self.input.as_in_format_1() if format_1 else self.input
         try:
-            divided = divide(labelled, config, input, self.task, format_1)
+            divided = divide(labelled, config, self.input, self.task)
         except CapsjaxError:
             if not (config.folds and len(labelled.where("test"))):
                 raise

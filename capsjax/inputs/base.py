@@ -22,7 +22,7 @@ from capsjax.data.ranges import MANY_IN_A_SPLIT, Extremes, Scale, in_words
 from capsjax.errors import CapsjaxError, MissingExtra
 from capsjax.registry import Registry, fact
 
-INPUTS: Registry[type["Input"]] = Registry("input", supplied=("in_format_1",))
+INPUTS: Registry[type["Input"]] = Registry("input")
 """The classes that `--input` chooses from. Add one with `@INPUTS.register("name")`."""
 
 _MEASURED_PIECES = 128
@@ -49,7 +49,6 @@ class Input:
         faintest: the share of the scale that the faintest training examples span, if it is known.
         keeps_size: whether each example is left at its own size, for a task that cuts it up. The
             shape in `preprocessing` is then that of a piece.
-        in_format_1: whether the data are to be read and scaled as runs of that format did.
     """
 
     noun: ClassVar[str] = "array"
@@ -58,7 +57,6 @@ class Input:
     offsets: tuple[float, ...] = fact(())
     faintest: float = fact(0.0)
     keeps_size: bool = fact(False)
-    in_format_1: bool = dataclasses.field(default=False, kw_only=True)
 
     @classmethod
     def suits(cls, shape: Sequence[int]) -> bool:
@@ -115,7 +113,7 @@ class Input:
             examples = self.checked(examples)
         else:
             examples = self.conformed(labelled.inputs)
-        chooses = not (self.preprocessing or self.in_format_1 or examples.dtype == np.uint8)
+        chooses = not (self.preprocessing or examples.dtype == np.uint8)
         offsets = offsets_of(examples[labelled.where("train")]) if chooses else ()
         if offsets or not are_files:
             examples = as_stored(examples, offsets)
@@ -144,7 +142,7 @@ class Input:
             train = Arrays(train.batch(spread.astype(int)))
         stored = train.arrays["image"] if isinstance(train, Arrays) else None
         extremes = None
-        if stored is not None and stored.dtype != np.uint8 and not self.in_format_1:
+        if stored is not None and stored.dtype != np.uint8:
             extremes = Extremes.of(stored)
         usual_range = self._usual_range(extremes) if extremes else None
         own = measured(train, change.crop, change.standardize, usual_range)
@@ -162,10 +160,6 @@ class Input:
             )
         faintest = extremes.faintest(own.value_range) if extremes else self.faintest
         return dataclasses.replace(self, preprocessing=own, faintest=faintest)
-
-    def as_in_format_1(self) -> Self:
-        """This input as runs of format 1 had it, where that differs."""
-        return dataclasses.replace(self, in_format_1=True)
 
     def described(self) -> str:
         """The shape and the range of the values of a `fitted` input, for the summary."""

@@ -13,7 +13,7 @@ from PIL import Image
 from capsjax.console import say
 from capsjax.data import AugmentationConfig, Examples, decoding
 from capsjax.data.formats.deep import as_bytes, depth_of
-from capsjax.data.formats.images import Picture, open_image, was_read_in_format_1
+from capsjax.data.formats.images import Picture, open_image
 from capsjax.data.labelled import IMAGES, Files, FileType, Labelled
 from capsjax.data.levels import BYTES, Levels, described_levels, own_range
 from capsjax.data.own import LONGEST_DEFAULT_SIDE, OwnDataConfig
@@ -87,8 +87,6 @@ class ImageInput(Input):
             raise CapsjaxError("--image_size must be SIDE or HEIGHT,WIDTH.")
         size, channels = (2 * config.image_size)[:2], config.channels
         inputs = labelled.inputs
-        if self.in_format_1 and isinstance(inputs, Files) and not self.suffixes:
-            labelled = labelled.only(np.flatnonzero([_was_read(x) for x in inputs.items]))
         if self.keeps_size:
             if isinstance(inputs, np.ndarray) or self.preprocessing:
                 return super().decode(labelled, config)
@@ -113,7 +111,7 @@ class ImageInput(Input):
 
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
         fitted = super().fitted(train, change, source)
-        if fitted.scale.takes_bytes and not (self.levels or self.in_format_1):
+        if fitted.scale.takes_bytes and not self.levels:
             return dataclasses.replace(fitted, levels={BYTES: (0, 255)})
         return fitted
 
@@ -172,7 +170,7 @@ class ImageInput(Input):
         self, labelled: Labelled, size: Sequence[int], channels: int | None, config: OwnDataConfig
     ) -> decoding.Decoded:
         assert isinstance(labelled.inputs, Files)
-        splits = () if self.preprocessing or self.in_format_1 else labelled.splits
+        splits = () if self.preprocessing else labelled.splits
         reading = Reading(labelled.inputs, self.framing, self.levels, self.faintest, splits)
         labelled = dataclasses.replace(labelled, inputs=reading.files)
         skip, memory_mb, resized_from = config.skip_unreadable, config.memory_mb, ""
@@ -207,10 +205,6 @@ def _in_one_channel_if_grey(decoded: decoding.Decoded) -> decoding.Decoded:
         return decoded
     greys = np.fromiter((image[..., :1] for image in images), object)
     return dataclasses.replace(decoded, labelled=decoded.labelled.read_as(greys))
-
-
-def _was_read(item: Any) -> bool:
-    return not isinstance(item, epath.Path) or was_read_in_format_1(item)
 
 
 def _sizes_in_words(sizes: set[tuple[int, int]], size: tuple[int, int]) -> str:

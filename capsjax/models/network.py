@@ -169,10 +169,3 @@ def check_suits(model: str, shape: ImageShape, noun: str, *, is_dense: bool) -> 
         job = f"segment {noun}s" if is_dense else f"take {noun}s for this task"
         remedy = f"Choose from {', '.join(suited)}." if suited else "No model can."
         raise CapsjaxError(f"--model={model} cannot {job}. {remedy}")
-
-
-def __getattr__(name: str) -> Any:
-    """`BASELINES` has the builders of the models without capsules, by name."""
-    if name != "BASELINES":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return {each: MODELS[each] for each in MODELS.names() if not MODELS.spec(each).has_capsules}

@@ -9,11 +9,6 @@ def with_kinds(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"task_facts": {}, "input_facts": {}, **_input(stored), **_task(stored), **stored}
 
 
-def reads_as_format_1(stored: Mapping[str, Any]) -> bool:
-    """Whether the run began in format 1, and so keeps that format's way of reading its data."""
-    return stored.get("began_in_format", stored.get("format_version")) == 1
-
-
 def _input(stored: Mapping[str, Any]) -> dict[str, Any]:
     if not stored.get("preprocessing"):
         return {"input": "array"}

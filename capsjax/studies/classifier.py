@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,6 @@ class ClassifierConfig(Config):
     augmentation: AugmentationConfig = dataclasses.field(default_factory=AugmentationConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
     output: OutputConfig = dataclasses.field(default_factory=OutputConfig)
-
-    ADJUSTMENTS: ClassVar = ()
 
     def ignored(self) -> dict[str, str]:
         ignored, network = super().ignored(), self.network

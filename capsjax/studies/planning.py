@@ -148,8 +148,8 @@ def train_plan(plan: Plan, **details: Any) -> FinishedRun:
     return finished
 
 
-def make_plan(request: Request[Any], *, format_1: bool = False) -> Plan:
-    """Reads the data and decides everything. `format_1` is as for `load_own`."""
+def make_plan(request: Request[Any]) -> Plan:
+    """Reads the data and decides everything."""
     fitting = request.config.fitting
     if "backbone" in request.given:
         request = request.supplying({"model": "resnet"})
@@ -162,17 +162,15 @@ def make_plan(request: Request[Any], *, format_1: bool = False) -> Plan:
     source = load(fitting.init_from) if fitting.init_from else None
     if source:
         request = request.supplying(transfer.inherited_settings(source))
-    data = _fitted_data(request.config, source, format_1)
+    data = _fitted_data(request.config, source)
     kinds = {"task": TASKS.name_of(type(data.kind)), "input": INPUTS.name_of(type(data.input))}
-    request = request.supplying(kinds | {"layout": data.layout})
+    request = request.supplying({**kinds, "layout": data.layout, **data.account.settings})
     given = {**request.supplied, **request.given}
     recipe = _recipe(request, given, data)
     request = request.supplying(recipe)
     model = request.config.network.model
     check_suits(model, data.input.scale.input_shape, data.input.noun, is_dense=data.kind.is_dense)
     chosen = {**_fitting_settings(request.config, given, data), **recipe}
-    if format_1:  # which gave every model the same rate
-        chosen = {name: x for name, x in chosen.items() if name != "learning_rate"}
     request = request.supplying(chosen)
 
     learner = build_learner(request.config, data.input, data.kind)
@@ -195,10 +193,10 @@ def _weights_of(config: OwnConfig) -> Weights | None:
     return find(config.to_dict()) if find else None
 
 
-def _fitted_data(config: OwnConfig, source: Run | None, format_1: bool) -> OwnData:
+def _fitted_data(config: OwnConfig, source: Run | None) -> OwnData:
     settings = {**config.to_dict(), **config.kinds.entry_options}
     theirs = source.input if source else None
-    data = load_own(config.data, settings, format_1=format_1, source=theirs)
+    data = load_own(config.data, settings, source=theirs)
     input = data.input.fitted(data.dataset.train, config.augmentation, theirs)
     return data._replace(input=input, kind=data.kind.fitted(data.dataset))
 

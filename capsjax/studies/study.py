@@ -27,8 +27,7 @@ class Study(Generic[C]):
         presets: for each name, the options that differ from the class's defaults.
         run: carries out a request, and returns the contents of `result.json`.
         adjustments: pairs of a condition and further settings, such as one model's learning rate
-            in this study. A condition may name the preset too. Any that the `config` class has as
-            `ADJUSTMENTS` come first.
+            in this study. A condition may name the preset too.
         published: the papers' figures, the main one first.
         published_data: the name that a run on the papers' data gives it, if not the study's.
         program: what runs it, if it is not a module in `experiments/`.
@@ -82,7 +81,7 @@ class Study(Generic[C]):
         known = {field.name for field, _ in config.options(unchosen=True)}
         for layer in layers:
             config = config.override(**{name: x for name, x in layer.items() if name in known})
-        for condition, settings in (*getattr(config, "ADJUSTMENTS", ()), *self.adjustments):
+        for condition, settings in self.adjustments:
             if (
                 condition.items()
                 <= (config.override(**above).to_dict() | {"preset": preset}).items()

@@ -6,26 +6,23 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from capsjax.config import Config, Settings, option
-from capsjax.data import AugmentationConfig, Dataset, Examples, Preprocessing
+from capsjax.data import Dataset, Examples
 from capsjax.data.examples import Batch, labels_of, select
 from capsjax.data.labelled import Labelled
-from capsjax.data.order import example_indices
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import INPUTS, input_for
 from capsjax.losses import margin_loss, multi_hot, spread_loss
 from capsjax.models import Classification
+from capsjax.order import example_indices
 from capsjax.registry import Spec, fact
 from capsjax.tables import shown
 from capsjax.tasks import class_figures
 from capsjax.tasks.base import TASKS, Card, Diagnose, Predictions, TaskKind, bounds
-from capsjax.tasks.learner import Learner
 
 THRESHOLD = 0.5
 """Where an example may have any number of labels, those that score above this are predicted."""
@@ -295,25 +292,6 @@ class ClassificationTask(TaskKind):
                 f"settles at {plateau:.4f} on balanced classes."
             )
         return f"{warning} Try a lower --learning_rate, and check that the labels fit the images."
-
-
-def Classifier(
-    model: nn.Module,
-    preprocessing: Preprocessing,
-    augmentation: AugmentationConfig | None = None,
-    loss: LossConfig | None = None,
-    class_weights: tuple[float, ...] | None = None,
-    threshold: float | None = None,
-) -> Learner:
-    """The `Learner` that classifies with a module of your own, for `train_classifier`."""
-    loss = loss or LossConfig()
-    input = INPUTS[input_for(preprocessing.image_shape)](preprocessing=preprocessing)
-    kind = ClassificationTask(
-        settings=loss.to_dict(), threshold=threshold, class_weights=class_weights
-    )
-    return Learner(
-        model, input, kind, augmentation or AugmentationConfig(), loss.reconstruction_weight
-    )
 
 
 def presence(targets: np.ndarray, classes: int) -> np.ndarray:

@@ -67,20 +67,17 @@ def load_own(
     config: OwnDataConfig,
     settings: Settings | None = None,
     *,
-    format_1: bool = False,
     source: Input | None = None,
 ) -> OwnData:
     """Reads and splits the data. `settings` may name the `task`, the `input` and their options.
 
-    `format_1` reads them as a run of that format did, so that it can go on. `source` is the
-    input of the run that this one starts from.
+    `source` is the input of the run that this one starts from.
     """
     settings = settings or {}
-    input, found = _find(config, settings, format_1)
-    name = settings.get("task") or _task_for(found.labelled, format_1)
+    input, found = _find(config, settings)
+    name = settings.get("task") or _task_for(found.labelled)
     kind = restored(TASKS, name, settings, settings=settings)
     labelled = found.as_classes() if kind.labels_are_classes else found.labelled
-    input = input.as_in_format_1() if format_1 else input
     input = dataclasses.replace(
         input.following(source) if source else input, keeps_size=kind.is_dense
     )
@@ -88,7 +85,7 @@ def load_own(
         raise CapsjaxError("--image_size would not leave masks at their size. Use --patch_size.")
     if isinstance(kind, ClassificationTask) and labelled.is_multi_label:
         kind = kind.asked(threshold=THRESHOLD)
-    divided = divide(labelled, config, input, kind, format_1)
+    divided = divide(labelled, config, input, kind)
     decoded, kind, targets, places, fingerprint, units = divided
     input, account = dataclasses.replace(input, **decoded.facts), decoded.labelled.account
     if kind.labels_are_classes:
@@ -112,9 +109,7 @@ def load_own(
     )
 
 
-def divide(
-    labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKind, format_1: bool
-) -> Divided:
+def divide(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKind) -> Divided:
     """Reads every example, and splits those that are readable."""
     by_class = kind.labels_are_classes
     if config.folds:
@@ -134,7 +129,7 @@ def divide(
     firsts = doubts.originals(decoded.checksums, decoded.contents)
     doubts.doubt_copies(labelled, firsts, targets, labelled.name_of)
     units = grouping.units_of(labelled, firsts) if config.group_column else firsts
-    places = _split(labelled, config, kind, targets, None if format_1 else units)
+    places = _split(labelled, config, kind, targets, units)
     places["train"] = places["train"][: config.train_examples]
     # The models of all the folds must take the same stored examples, to predict together.
     decoded = input.encoded(decoded, labelled.where("train") if config.folds else places["train"])
@@ -161,10 +156,10 @@ def _split(
     return grouping.hold_out_groups(splits, strata, seed, shares, units)
 
 
-def _find(config: SourceConfig, settings: Settings, format_1: bool) -> tuple[Input, Found]:
+def _find(config: SourceConfig, settings: Settings) -> tuple[Input, Found]:
     """The named input's examples, or else those of the first input whose files are there."""
     named = settings.get("input")
-    options = config.reading(multi_label=bool(settings.get("multi_label")), format_1=format_1)
+    options = config.reading(multi_label=bool(settings.get("multi_label")))
     with_files = [name for name in reversed(INPUTS.names()) if INPUTS[name].suffixes]
     faults = []
     for name in [named] if named else ["image", *with_files]:
@@ -177,8 +172,8 @@ def _find(config: SourceConfig, settings: Settings, format_1: bool) -> tuple[Inp
         inputs = found.labelled.inputs
         if not named and not isinstance(inputs, Files):
             input = restored(INPUTS, input_for(inputs.shape[1:]), settings)
-        elif not named and not format_1 and name == "image" and (other := _claimant(inputs)):
-            return _find(config, {**settings, "input": other}, format_1)
+        elif not named and name == "image" and (other := _claimant(inputs)):
+            return _find(config, {**settings, "input": other})
         return input, found
     raise faults[0]
 
@@ -190,9 +185,9 @@ def _claimant(files: Any) -> str | None:
     return next((name for name, count in claims.items() if count > len(sample) / 2), None)
 
 
-def _task_for(labelled: Labelled, format_1: bool) -> str:
+def _task_for(labelled: Labelled) -> str:
     """The task that was registered last, of those that recognise these labels."""
-    names = () if format_1 else reversed(TASKS.names())
+    names = reversed(TASKS.names())
     return next((name for name in names if TASKS[name].recognises(labelled)), "classification")
 
 

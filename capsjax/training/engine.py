@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from capsjax.console import counted
 from capsjax.data.examples import Arrays, Batch, as_examples
-from capsjax.data.order import example_indices
 from capsjax.errors import CapsjaxError
+from capsjax.order import example_indices
 from capsjax.training import memory, parallel
 from capsjax.training.batch_loss import Metrics
 from capsjax.training.config import TrainingConfig

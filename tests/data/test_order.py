@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsjax.data.order import example_indices
+from capsjax.order import example_indices
 
 
 @given(st.integers(0, 2**31 - 1), st.integers(1, 3000), st.integers(0, 10**6))

@@ -56,11 +56,11 @@ def workbook(**sheets):
     return buffer.getvalue()
 
 
-def load(folder, files=None, *arguments, format_1=False):
+def load(folder, files=None, *arguments):
     write_files(folder, files or {})
     arguments = [f"--data_dir={folder}", *(x.replace("HERE", str(folder)) for x in arguments)]
     (given, kinds), _ = flags.parse(arguments, [OwnDataConfig(), KindsConfig()], "")
-    return load_own(OwnDataConfig().override(**given), kinds, format_1=format_1)
+    return load_own(OwnDataConfig().override(**given), kinds)
 
 
 def found(data, *splits):
@@ -366,12 +366,6 @@ def test_a_run_directory_is_never_data(tmp_path, workdir):
     run = {f"{workdir}/config.json": config, f"{workdir}/figures/a.png": encoded(X[0].T)}
     data = load(tmp_path, images("{c}/{k}.png") | run | {"starting/.lock": b""})
     assert found(data, "train", "validation", "test") == ALL and not data.account.passed_over
-
-
-@pytest.mark.parametrize("layout", ["splits inside classes", "an array of splits", "usage"])
-def test_a_run_of_format_1_keeps_the_split_that_it_made(tmp_path, layout):
-    data = load(tmp_path, WITH_SPLITS[layout], format_1=True).dataset
-    assert [len(x) for x in (data.train, data.validation, data.test)] == [24, 3, 3]
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,9 @@ def tiffs(images):
     return {f"{Y[k]}/{k}.tif": encoded(image, "TIFF") for k, image in enumerate(images)}
 
 
-def trained(folder, files, format_1=False):
+def trained(folder, files):
     """The input as a run has it once it is loaded again, and the training examples as seen."""
-    data = load_own(OwnDataConfig(data_dir=str(write_files(folder, files))), format_1=format_1)
+    data = load_own(OwnDataConfig(data_dir=str(write_files(folder, files))))
     input = data.input.fitted(data.dataset.train, AugmentationConfig(), None)
     facts = json.loads(json.dumps(facts_of(input)))
     input = restored(INPUTS, INPUTS.name_of(type(input)), {}, preprocessing=input.scale, **facts)
@@ -64,13 +64,6 @@ def test_floats_are_not_scaled_image_by_image(tmp_path):
     assert_close(
         trained(tmp_path / "a", tiffs(floats))[1], trained(tmp_path / "b", tiffs(X))[1], 0.03
     )
-
-
-def test_a_run_of_format_1_keeps_its_scale(tmp_path):
-    input, seen = trained(tmp_path / "a", tiffs(DEEP["12 bits"]), format_1=True)
-    assert seen.max() == pytest.approx(16 / 255)
-    later = predicted(input, tmp_path / "b", tiffs(DEEP["12 bits"][:1]))
-    assert later.max() == pytest.approx(16 / 255)
 
 
 def test_splits_on_two_scales_are_refused(tmp_path):

@@ -6,10 +6,11 @@ import pytest
 from capsjax import margin_loss
 from capsjax.data import Arrays, AugmentationConfig, Dataset, Preprocessing, load_dataset
 from capsjax.data.augmentation import mix
+from capsjax.inputs import ImageInput
 from capsjax.models import CapsNet
 from capsjax.studies.classifier import build_classifier
 from capsjax.tasks import Learner
-from capsjax.tasks.classification import ClassificationTask, Classifier, LossConfig
+from capsjax.tasks.classification import ClassificationTask, LossConfig
 from capsjax.training import TrainingConfig, train
 from capsjax.training.engine import Engine
 from experiments.mnist import STUDY
@@ -21,7 +22,9 @@ KEYS = jax.random.split(jax.random.key(0), 8)
 
 def classifier(loss=LossConfig(), **options):  # noqa: B008
     model = CapsNet(**TINY | {"fused": False, "convolution": "lax"} | options)
-    return Classifier(model, Preprocessing((28, 28, 1)), loss=loss)
+    input = ImageInput(preprocessing=Preprocessing((28, 28, 1)))
+    kind = ClassificationTask(settings=loss.to_dict())
+    return Learner(model, input, kind, reconstruction_weight=loss.reconstruction_weight)
 
 
 @pytest.fixture(scope="module")

@@ -21,19 +21,15 @@ PAGES, TRUNCATED = "capsjax_pages", "capsjax_truncated"
 """Keys of a picture's `info`: its file's number of pages, and whether low bits were lost."""
 
 
-def _suffixes(names: str) -> frozenset[str]:
-    return frozenset(f".{name}" for name in names.split())
-
-
-_FORMAT_1_SUFFIXES = _suffixes("png jpg jpeg jpe jfif bmp tif tiff webp gif pgm ppm")
-SUFFIXES = _FORMAT_1_SUFFIXES | _suffixes(
-    "heic heif hif avif apng mpo pbm pnm pfm jp2 j2k j2c jpf jpx tga pcx qoi sgi psd dds dib"
+_SUFFIXES = (
+    "png jpg jpeg jpe jfif bmp tif tiff webp gif pgm ppm heic heif hif avif apng mpo pbm pnm pfm "
+    "jp2 j2k j2c jpf jpx tga pcx qoi sgi psd dds dib"
 )
-_FORMAT_1_SIGNATURE = rb"\x89PNG|\xff\xd8\xff|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP|GIF8"
+SUFFIXES = frozenset(f".{name}" for name in _SUFFIXES.split())
 _HEIF_SIGNATURE = rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)"
 _SIGNATURE = b"|".join(
     [
-        _FORMAT_1_SIGNATURE,
+        rb"\x89PNG|\xff\xd8\xff|BM....\0{4}|II\*\0|MM\0\*|RIFF....WEBP|GIF8",
         _HEIF_SIGNATURE,
         rb"....ftypavi[fs]|II\+\0|MM\0\+|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif|8BPS",
         rb"P[1-6f]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s",
@@ -68,11 +64,6 @@ def is_image(path: epath.Path) -> bool:
         with contextlib.suppress(Exception), path.open("rb") as file:
             return bool(Image.open(file, formats=_FORMATS))
     return _starts(head, _SIGNATURE)
-
-
-def was_read_in_format_1(path: epath.Path) -> bool:
-    """Whether runs of format 1 took this image, as they knew fewer formats."""
-    return path.suffix.lower() in _FORMAT_1_SUFFIXES or _starts(_head(path), _FORMAT_1_SIGNATURE)
 
 
 def open_image(path: epath.Path) -> Picture:

@@ -8,7 +8,7 @@ from jax import Array
 from capsjax.data import geometry
 from capsjax.data.examples import Arrays, Examples
 from capsjax.data.generated.multimnist import placed
-from capsjax.data.order import scramble
+from capsjax.order import scramble
 
 MARGIN = 6
 MOST_ROTATION, MOST_SHEAR, MOST_ZOOM = 20.0, 0.2, 0.2

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from capsjax.data.examples import Arrays
 from capsjax.data.generated.rendering import Hits, cast, shade, turn
-from capsjax.data.order import scramble
+from capsjax.order import scramble
 
 BACKGROUND = 0.9
 VIEWS, AZIMUTH_ARC, ELEVATIONS = 5, 60.0, (10.0, 35.0)

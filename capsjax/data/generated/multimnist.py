@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from capsjax.data.examples import Batch, Examples
-from capsjax.data.order import scramble
 from capsjax.errors import CapsjaxError
+from capsjax.order import scramble
 
 MOST_SHIFT = 4
 

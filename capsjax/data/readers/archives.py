@@ -72,7 +72,7 @@ def named_arrays(
         return [Named(next(iter(found.values())), path.name, path.stem, only, split)]
     named = []
     for key, array in found.items():
-        words = re.split(r"[\W_]+", key.lower()) if options.format_1 else _words(key)
+        words = _words(key)
         others = [word for word in words if not split_called(word) and word != "set"]
         own = _ROLES.get(others[0]) if len(others) == 1 else None
         own = {"arr_0": INPUTS, "arr_1": LABELS}.get(key, own)
@@ -236,5 +236,5 @@ def _entries(array: np.ndarray) -> list[str]:
 def _as_classes(
     found: Labelled, answers: list[np.ndarray], source: object, options: Options
 ) -> Labelled:
-    labels, names = arrays.class_labels(answers, list(found.class_names), source, options.format_1)
+    labels, names = arrays.class_labels(answers, list(found.class_names), source)
     return dataclasses.replace(found, labels=labels, class_names=names)

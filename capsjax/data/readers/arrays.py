@@ -77,11 +77,11 @@ def for_shape(
 
 
 def class_labels(
-    answers: list[np.ndarray], class_names: list[str], source: object, format_1: bool
+    answers: list[np.ndarray], class_names: list[str], source: object
 ) -> tuple[list[tuple[str, ...]], list[str]]:
     """Each example's class names, from each split's labels, and all the names if they are known."""
     repeated = [name for name, count in collections.Counter(class_names).items() if count > 1]
-    if repeated and not format_1:
+    if repeated:
         raise CapsjaxError(f"The class_names of {source} repeat {listed(repeated)}. Rename them.")
     labels, columns = [], list[str]()
     for array in answers:
@@ -89,7 +89,7 @@ def class_labels(
         labels += own
     are_numbers = not columns and all(array.dtype.kind in "iuf" for array in answers)
     if class_names:
-        labels = _by_name(labels, class_names, source, are_numbers and not format_1)
+        labels = _by_name(labels, class_names, source, are_numbers)
     return labels, class_names or columns
 
 

@@ -110,7 +110,7 @@ def choose(table: Table, examples: Collection[int], options: Options) -> Columns
     wanted = table.named(options.label_column, "label_column") if options.label_column else []
     split = _split_column(table, [k for k in others if k not in wanted], bool(wanted), options)
     others = [k for k in others if k != split]
-    candidates = [k for k in others if not _is_split(table, k) or options.format_1] or others
+    candidates = [k for k in others if not _is_split(table, k)] or others
     labels = wanted or _label_columns(table, candidates)
     unused = [k for k in others if k not in labels]
     if split is None:

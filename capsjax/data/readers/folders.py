@@ -42,7 +42,7 @@ def read_folders(root: epath.Path, kind: FileType, options: Options) -> Labelled
         used = (path.name for (_, path), folders in zip(of_splits, within, strict=True) if folders)
         account = Account(layout, f"from the folders {listed(used)}")
     else:
-        if not (are_classes or options.format_1):
+        if not are_classes:
             _doubt_splits_as_classes(root, inner, of_splits, kind)
         places, account = [("train", root)], Account("a folder for each class")
 

@@ -32,16 +32,16 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
     """The examples in a folder or a file."""
     if not root.is_dir():
         return _read_file(root, kind, options)
-    is_new = not options.format_1 and options.folders != "classes"
-    if is_new and (paired := pairs.read_pairs(root, kind)):
+    may_be_other = options.folders != "classes"
+    if may_be_other and (paired := pairs.read_pairs(root, kind)):
         return _accounted(Found(paired, lambda: _no_classes(root)), root, kind, [])
     sources, fault = _tables(root), None
     try:
         labelled = folders.read_folders(root, kind, options)
     except folders.NoClasses as error:
         labelled, fault = None, error
-    if labelled and not (is_new and sources and len(labelled.class_names) < 2):
-        if is_new and sources:
+    if labelled and not (may_be_other and sources and len(labelled.class_names) < 2):
+        if may_be_other and sources:
             warn(
                 f"The classes are the folders' names. To take them from {sources[0].path.name} "
                 "instead, pass it as --labels."

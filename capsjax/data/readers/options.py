@@ -6,11 +6,10 @@ NO_COLUMN = "none"
 
 
 class Options(NamedTuple):
-    """The flags of `SourceConfig` that the readers need, and two facts of the run.
+    """The flags of `SourceConfig` that the readers need, and a fact of the run.
 
     Attributes:
         multi_label: whether an example may have no label, though none has several.
-        format_1: whether to read as runs of that format did, so that they keep their examples.
     """
 
     label_column: str | None = None
@@ -25,9 +24,8 @@ class Options(NamedTuple):
     skip_unreadable: bool = False
     memory_mb: int = 0
     multi_label: bool = False
-    format_1: bool = False
 
     @property
     def looks_for_splits(self) -> bool:
         """Whether splits are taken from wherever they are, and not only from their usual places."""
-        return not self.format_1 and self.split_column != NO_COLUMN
+        return self.split_column != NO_COLUMN
