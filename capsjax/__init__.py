@@ -15,7 +15,7 @@ from capsjax.routing import (
     uniform_routing,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Routed",

@@ -33,11 +33,12 @@ def option(
     identity: bool = True,
     replaces: str | None = None,
     flag: str | None = None,
+    is_path: bool = False,
 ) -> Any:
     """Declares a field of a `Config`.
 
     Args:
-        default: never change a released one, as runs record only how they differ from it.
+        default: for new runs. A run stores the value that it used.
         description: the text that `--help` shows.
         choices: the allowed values.
         at_least, above, at_most: bounds on a number, or on each number of a tuple.
@@ -45,6 +46,7 @@ def option(
         replaces: another option, which is cleared when this one is set.
         flag: for an option of a registered model, rule or the like: the flag's name, if it is
             not that of the argument.
+        is_path: whether it names a file or a folder. A run then stores the absolute path.
     """
     bounds = {"at least": at_least, "above": above, "at most": at_most}
     metadata = {
@@ -54,6 +56,7 @@ def option(
         "identity": identity,
         "replaces": replaces,
         "flag": flag,
+        "is_path": is_path,
     }
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -90,10 +93,17 @@ class Config:
             else:
                 yield field, value
 
+    def sections(self) -> Iterator["Config"]:
+        """The configurations that this one holds."""
+        return (value for _, value in self.entries() if isinstance(value, Config))
+
     def ignored(self) -> dict[str, str]:
         """The options that have no effect, each with the choice that ignores it."""
-        sections = (value for _, value in self.entries() if isinstance(value, Config))
-        return {name: why for section in sections for name, why in section.ignored().items()}
+        return {name: why for each in self.sections() for name, why in each.ignored().items()}
+
+    def plugin_checksums(self) -> dict[str, str]:
+        """A checksum of the code of each chosen model, rule or the like that is a user's own."""
+        return {name: x for each in self.sections() for name, x in each.plugin_checksums().items()}
 
     def to_dict(self) -> dict[str, Any]:
         """The options by name, as JSON values."""
@@ -118,12 +128,17 @@ class Config:
         return self._with(cleared | settings)
 
     def identity(self) -> dict[str, Any]:
-        """The options that define a run. Defaults are left out, so that new options keep it."""
+        """The options that define a run: those that have an effect, and may not change later."""
+        ignored = self.ignored()
         return {
             field.name: _plain(value)
             for field, value in self.options()
-            if field.metadata.get("identity", True) and value != field.default
+            if field.metadata.get("identity", True) and field.name not in ignored
         }
+
+    def changes(self) -> dict[str, Any]:
+        """The options that differ from their built-in defaults."""
+        return {x.name: _plain(value) for x, value in self.options() if value != x.default}
 
     def _with(self, settings: Settings) -> Self:
         changes = {}

@@ -26,6 +26,12 @@ def example_indices(seed: int, positions: np.ndarray, count: int) -> np.ndarray:
     return indices.astype(np.int64)
 
 
+def shuffled(indices: np.ndarray, seed: int) -> np.ndarray:
+    """`indices` in an order that depends only on their number and `seed`."""
+    count = len(indices)
+    return indices[example_indices(seed, np.arange(count), count)] if count else indices
+
+
 def scramble(values: np.ndarray, *salts: int) -> np.ndarray:
     """Hashes integers to uniform 64-bit ones, with SplitMix64's mixing function."""
     values = values.astype(np.uint64)

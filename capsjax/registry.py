@@ -1,7 +1,11 @@
 """Things that a run refers to by name, and that users can add to: models, rules, inputs, tasks."""
 
+import ast
 import dataclasses
+import hashlib
 import inspect
+import linecache
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -53,6 +57,7 @@ class Registry(Generic[T]):
         self._supplied, self._positional = supplied, positional
         self._entries: dict[str, T] = {}
         self._specs: dict[str, Spec] = {}
+        self._checksums: dict[str, str | None] = {}
 
     def register(self, name: str, spec: Spec | None = None) -> Callable[[T], T]:
         """A decorator that stores what it decorates under `name`, replacing any earlier entry."""
@@ -60,7 +65,7 @@ class Registry(Generic[T]):
         def store(entry: T) -> T:
             said = vars(spec) if spec else {}
             self._specs[name] = dataclasses.replace(self._default_spec, **said)
-            self._entries[name] = entry
+            self._entries[name], self._checksums[name] = entry, _checksum_of_the_caller()
             return entry
 
         return store
@@ -80,6 +85,11 @@ class Registry(Generic[T]):
         """The entry's `Spec`."""
         self[name]
         return self._specs[name]
+
+    def plugin(self, name: str) -> dict[str, str]:
+        """What the entry is called, with a checksum of its code, if it is not built in."""
+        checksum = self._checksums.get(name)
+        return {f"{self._kind} {name}": checksum} if checksum else {}
 
     def options(self, name: str) -> dict[str, dataclasses.Field]:
         """The entry's own options, by argument. A field's `name` is that of its flag.
@@ -185,6 +195,10 @@ class Choosing(Config):
             if field.name not in used
         }
 
+    def plugin_checksums(self) -> dict[str, str]:
+        chosen = (x.plugin(getattr(self, choice)) for choice, x in self.REGISTRIES.items())
+        return {name: checksum for each in chosen for name, checksum in each.items()}
+
     def _registered(self) -> Iterator[tuple[str, Registry, str, bool]]:
         """For every entry: the option that can name it, its registry, its name, and if it does."""
         for choice, registry in self.REGISTRIES.items():
@@ -213,6 +227,20 @@ class Choosing(Config):
             x.name: values[x.name] for x in declared if values.get(x.name, x.default) != x.default
         }
         return super()._with({**settings, "entry_options": changed})
+
+
+def _checksum_of_the_caller() -> str | None:
+    """Of the file that is registering something, without its comments and its layout."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next(x for x in frames if not x.f_globals.get("__name__", "").startswith("capsjax."))
+    module, path = caller.f_globals.get("__name__", ""), caller.f_code.co_filename
+    if module.startswith("importlib."):  # the package is importing its own
+        return None
+    linecache.checkcache(path)
+    code = ast.parse("".join(linecache.getlines(path)))
+    if module == "__main__":  # a script also says how long to train, which may change
+        code.body = [x for x in code.body if isinstance(x, ast.FunctionDef | ast.ClassDef)]
+    return hashlib.sha256(ast.unparse(code).encode()).hexdigest()[:16]
 
 
 def _type_of(default: Any) -> Any:

@@ -28,6 +28,7 @@ class AffnistConfig(ComparisonConfig):
         "A folder with affNIST's test.mat or test_batches. Else --data_dir is tried, and failing "
         "that such digits are generated.",
         identity=False,
+        is_path=True,
     )
 
 

@@ -17,7 +17,16 @@ def main(workdir: str, output: str) -> None:
     arrays = traverse_util.flatten_dict(dict(load(workdir).variables), sep="/")
     np.savez_compressed(f"{output}.npz", **{k: x.astype(np.float16) for k, x in arrays.items()})
     stored = RunDirectory(workdir).require_config()
-    kept = {name: stored[name] for name in ("class_names", "preprocessing", "versions")}
+    names = (
+        "class_names",
+        "preprocessing",
+        "task",
+        "task_facts",
+        "input",
+        "input_facts",
+        "versions",
+    )
+    kept = {name: stored[name] for name in names}
     settings = stored["config"] | {"data_dir": None}  # a path means nothing on another machine
     write_json(as_path(f"{output}.json"), kept | {"config": settings})
 

@@ -12,7 +12,6 @@ from capsjax.analysis.gallery import Gallery, png
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import write_file
 from capsjax.storage.logs import read_metrics
-from capsjax.storage.migration import with_kinds
 from capsjax.tables import shown, titled
 from capsjax.tasks import TASKS, TaskKind
 
@@ -28,7 +27,7 @@ def write_report(directory: RunDirectory, result: Mapping[str, Any] | None = Non
         for name, caption in gallery.captions().items()
         if "/" not in name and (gallery.folder / name).exists()
     ]
-    task = with_kinds(stored)["task"]
+    task = stored.get("task", "classification")
     page = _render(
         "run.html",
         # A plugin's run gets a report without the plugin too.

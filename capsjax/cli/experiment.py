@@ -9,16 +9,19 @@ from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors, run_plugin
 from capsjax.config import Config, option
 from capsjax.console import keeping_warnings
-from capsjax.studies import Study
+from capsjax.storage.files import is_remote
+from capsjax.studies.study import DEFAULT_PRESET, Study
 
 
 @dataclasses.dataclass(frozen=True)
 class _Launch(Config):
     """The run."""
 
-    preset: str = option("quick", "The settings to start from. Any flag overrides them.")
+    preset: str = option(DEFAULT_PRESET, "The settings to start from. Any flag overrides them.")
     workdir: str | None = option(
-        None, "The run directory, or an address such as gs://. By default runs/NAME-HASH."
+        None,
+        "The run directory, or an address such as gs://. A run that is there is resumed, "
+        "with its own settings. By default runs/NAME-HASH.",
     )
 
 
@@ -35,17 +38,20 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
     with reporting_errors(), keeping_warnings():
         (process_flags,), _ = flags.parse(arguments, [ProcessConfig()], None)
         process = ProcessConfig().override(**process_flags)
-        # Plugins add flags, so they run first. Without any, a mistake need not wait for a cluster.
+        # Plugins add flags, and a store may be slow to give a run's settings, so the process is set
+        # up before those. Otherwise a mistake need not wait for a cluster.
+        is_early = bool(process.plugins) or any(map(is_remote, arguments))
         if flags.asks_for_help(arguments):
             for plugin in process.plugins:
                 run_plugin(plugin)
-        elif process.plugins:
+            study.request(preset)  # a wrong name is refused
+        elif is_early:
             prepare(process)
-        configs = (_Launch(preset), study.request(preset).config, ProcessConfig())
+        configs = (_Launch(preset), study.resolve(preset, {}), ProcessConfig())
         (launch, given, _), rest = flags.parse(arguments, configs, usage)
         flags.refuse_operands(rest)
         command = f"{program} {shlex.join(arguments)}".strip()
         request = study.request(**launch, command=command, **given)
-        if not process.plugins:
+        if not is_early:
             prepare(process)
         study.run(request)

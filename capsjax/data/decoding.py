@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from capsjax.console import counted, warn
 from capsjax.data import ragged
-from capsjax.data.examples import Arrays, Batch, Examples
+from capsjax.data.examples import Arrays, Batch, Examples, checksum_of
 from capsjax.data.formats.images import Picture, UnreadableImage, fitted
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
@@ -59,14 +58,6 @@ class Decoded:
     checksums: np.ndarray
     facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def contents(self, index: int) -> bytes:
-        """One stored example, to compare with others."""
-        inputs = self.labelled.inputs
-        if isinstance(inputs, Files):
-            return fitted(inputs.open(inputs.items[index]), self.shape).tobytes()
-        example = inputs[index]
-        return example.encode() if isinstance(example, str) else example.tobytes()
-
     def examples(self, indices: np.ndarray, targets: np.ndarray) -> Examples:
         """Those at `indices`, given all their `targets`."""
         inputs = self.labelled.only(indices).inputs
@@ -95,7 +86,7 @@ def at_own_sizes(
 
 def checksums_of(examples: np.ndarray) -> np.ndarray:
     """One for each example."""
-    return np.array([zlib.crc32(example.tobytes()) for example in examples])
+    return np.array([checksum_of(example.tobytes()) for example in examples])
 
 
 def usual_size(labelled: Labelled, longest: int) -> tuple[int, int]:
@@ -126,14 +117,14 @@ def decode(
     shape = (size[0], size[1], channels or 3)
     fits = len(inputs) * math.prod(shape) <= min(memory_mb * 2**20, spare_bytes())
     pixels = np.empty((len(inputs) if fits else 0, *shape), np.uint8)
-    kept: dict[int, int] = {}  # each readable picture's checksum, whatever the channels
+    kept: dict[int, np.uint64] = {}  # each readable picture's checksum, whatever the channels
     is_grey = channels is None
     for index, image in readable(inputs, shape, skip=skip):
         colourless = bool((image == image[..., :1]).all())
         is_grey = is_grey and colourless
         if fits:
             pixels[len(kept)] = image
-        kept[index] = zlib.crc32((image[..., 0] if colourless else image).tobytes())
+        kept[index] = checksum_of((image[..., 0] if colourless else image).tobytes())
     if not kept:
         raise CapsjaxError(NONE_READABLE)
     if is_grey:

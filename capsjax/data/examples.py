@@ -1,6 +1,7 @@
 """Collections of examples, held in memory or made on demand."""
 
 import dataclasses
+import hashlib
 import zlib
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
@@ -89,6 +90,13 @@ def labels_of(examples: Examples) -> np.ndarray:
         return examples.labels
     chunks = np.array_split(np.arange(len(examples)), len(examples) // 1024 + 1)
     return np.concatenate([examples.batch(chunk)["label"] for chunk in chunks])
+
+
+def checksum_of(contents: bytes) -> np.uint64:
+    """64 bits, so that only copies agree even among millions. The lower half is the CRC-32."""
+    return np.uint64(
+        int.from_bytes(hashlib.sha256(contents).digest()[:4]) << 32 | zlib.crc32(contents)
+    )
 
 
 def fingerprint(examples: Examples) -> str:

@@ -11,9 +11,9 @@ from etils import epath
 
 from capsjax.data.formats.images import is_image, open_image
 from capsjax.errors import CapsjaxError
+from capsjax.storage.splits import SPLITS as SPLITS
 from capsjax.tables import printable
 
-SPLITS = ("train", "validation", "test")
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),

@@ -27,9 +27,11 @@ class SourceConfig(LocationConfig):
 
     dataset: str = option(OWN, "A data set by name, such as tfds:beans or fashion_mnist.")
     data_dir: str | None = option(
-        None, "A folder of examples, a table, or a NumPy file.", identity=False
+        None, "A folder of examples, a table, or a NumPy file.", identity=False, is_path=True
     )
-    labels: str | None = option(None, "A table of labels, or their .npy file.", identity=False)
+    labels: str | None = option(
+        None, "A table of labels, or their .npy file.", identity=False, is_path=True
+    )
     label_column: str | None = option(None, "The header of its labels, or several with commas.")
     label_separators: str = option(";|,", "Each of these separates labels within a cell.")
     layout: str | None = option(

@@ -1,11 +1,11 @@
 """Examples that each have a size of their own, as an array of arrays."""
 
 import tempfile
-import zlib
 from collections.abc import Iterable
 
 import numpy as np
 
+from capsjax.data.examples import checksum_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.errors import CapsjaxError
 
@@ -34,10 +34,10 @@ def gathered(arrays: Iterable[np.ndarray], memory_mb: int) -> np.ndarray:
     return np.fromiter(kept, object, len(kept))
 
 
-def checksum(example: np.ndarray) -> int:
+def checksum(example: np.ndarray) -> np.uint64:
     """It is the same for a grey image in one channel and in three."""
     is_grey = example.shape[-1] == 3 and bool((example == example[..., :1]).all())
-    return zlib.crc32((example[..., 0] if is_grey else example).tobytes())
+    return checksum_of((example[..., 0] if is_grey else example).tobytes())
 
 
 def usual_sides(examples: Iterable[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from etils import epath
 
 from capsjax.config import Config, option
-from capsjax.data import decoding, splitting, tfds
+from capsjax.data import decoding, tfds
 from capsjax.data.cache import cached
 from capsjax.data.catalog import DATASETS, DIGITS, KnownDataset
 from capsjax.data.examples import Arrays, Dataset, first, select
@@ -20,6 +20,7 @@ from capsjax.data.labelled import IMAGES, Files, Labelled
 from capsjax.data.readers import folders, prepared
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
+from capsjax.order import shuffled
 from capsjax.storage.files import as_path
 
 SAMPLE = "mnist_sample"
@@ -30,7 +31,9 @@ class LocationConfig(Config):
     """Which data, and where they are."""
 
     dataset: str = option("mnist", f"The data set. {SAMPLE} is the part of MNIST in the package.")
-    data_dir: str | None = option(None, "A folder that holds the data's files.", identity=False)
+    data_dir: str | None = option(
+        None, "A folder that holds the data's files.", identity=False, is_path=True
+    )
     offline: bool = option(False, "Never download. Also CAPSJAX_OFFLINE=1.", identity=False)
 
     @property
@@ -51,6 +54,17 @@ class DataConfig(LocationConfig):
     eval_examples: int | None = option(
         None, "Test on the first N examples only.", at_least=1, identity=False
     )
+
+    def ignored(self) -> dict[str, str]:
+        return {"data_dir": f"--dataset={SAMPLE}"} if self.dataset == SAMPLE else {}
+
+    def check_leaves_some(self, available: int) -> None:
+        """Refuses to hold all of the training examples out."""
+        if self.validation_examples >= available:
+            raise CapsjaxError(
+                f"--validation_examples={self.validation_examples} leaves nothing of the "
+                f"{available:,} training examples."
+            )
 
 
 def load_dataset(config: DataConfig) -> Dataset:
@@ -80,9 +94,9 @@ def load_dataset(config: DataConfig) -> Dataset:
 
 def _limited(dataset: Dataset, config: DataConfig) -> Dataset:
     train, validation = dataset.train, dataset.validation
-    if config.validation_examples:
-        places = splitting.hold_out_last(len(train), config.validation_examples)
-        train, validation = select(train, places["train"]), select(train, places["validation"])
+    if held := config.validation_examples:
+        config.check_leaves_some(len(train))
+        train, validation = (select(train, x) for x in np.split(np.arange(len(train)), [-held]))
     return dataclasses.replace(
         dataset,
         train=first(train, config.train_examples),
@@ -153,7 +167,7 @@ def _read_image_copy(folder: epath.Path, known: KnownDataset) -> Splits | None:
     by_name = (
         sorted(found.where(x), key=lambda k: (labels[k], paths[k])) for x in ("train", "test")
     )
-    order = np.concatenate([splitting.shuffled(np.array(each, int), 0) for each in by_name])
+    order = np.concatenate([shuffled(np.array(each, int), 0) for each in by_name])
     return _by_split(found.only(order), _pixels(found.only(order)), labels[order], folder)
 
 

@@ -1,81 +1,136 @@
-"""Two ways of holding examples out. A run's results depend on them, so neither may change."""
+"""Deals a user's examples into splits or folds. Copies, and a patient's examples, stay together."""
 
 import collections
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from capsjax.data.labelled import SPLITS
+from capsjax.data.labelled import clean_name
 from capsjax.errors import CapsjaxError
-from capsjax.order import example_indices
+from capsjax.order import shuffled
+from capsjax.storage.splits import SPLITS, Places, Survey
 
-Places = dict[str, np.ndarray]
-"""The indices of each split's examples."""
-
-
-def hold_out_last(available: int, validation_examples: int) -> Places:
-    """For the papers' data sets, which come mixed: the last training examples validate."""
-    _check_some_are_left(available, validation_examples)
-    train, validation = np.split(np.arange(available), [available - validation_examples])
-    return {"train": train, "validation": validation}
+_NO_NAMES = ("", "nan", "n/a", "na", "null", "none")
 
 
-def hold_out_of_each_class(
-    splits: Sequence[str],
-    classes: Sequence[tuple[str, ...]],
-    seed: int,
-    fractions: Mapping[str, float],
-    validation_examples: int = 0,
-    leaders: np.ndarray | None = None,
-) -> Places:
-    """For a user's data: unless they have a validation split, a share of each class is held out.
+def units_of(survey: Survey) -> np.ndarray:
+    """For each example, a number that it shares with its copies and with its group."""
+    copies = np.unique(survey.checksums, return_inverse=True)[1]
+    if not survey.groups:
+        return copies
+    from scipy import sparse
 
-    Every split is shuffled, so that its first examples are a fair sample.
+    names = list(map(group_name, survey.groups))
+    if blank := [k for k, name in enumerate(names) if name in _NO_NAMES]:
+        raise CapsjaxError(f"{survey.names[blank[0]]} has no name in --group_column. Add one.")
+    groups, count = np.unique(names, return_inverse=True)[1], len(names)
+    links = sparse.coo_array((np.ones(count), (copies, count + groups)), (2 * count, 2 * count))
+    return sparse.csgraph.connected_components(links, directed=False)[1][copies]
+
+
+def group_name(cell: str) -> str:
+    """One spelling for each group. Spreadsheets drop zeros and add them, and people mix cases.
+
+    >>> {group_name(x) for x in ["007", "7", "7.0"]}, group_name("P007") == group_name("p7")
+    ({'7'}, True)
+    """
+    name = re.sub(r"^(\d+)\.0+$", r"\1", clean_name(cell).casefold())
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", name)
+
+
+def folds_of(survey: Survey, units: np.ndarray, seed: int, folds: int) -> np.ndarray:
+    """Each example's fold, counting from 1."""
+    if (count := len(np.unique(units))) < folds:
+        raise CapsjaxError(
+            f"--folds={folds} needs as many different examples or groups, and the data have "
+            f"{count}. Pass fewer folds."
+        )
+    return 1 + dealt(survey.strata, units, seed, [1 / folds] * folds)
+
+
+def held_out(survey: Survey, units: np.ndarray, seed: int, shares: Mapping[str, float]) -> Places:
+    """The splits that the examples came in, and any that they lack, cut from the training split.
+
+    A test never chooses the checkpoint, so a lone validation split becomes the test. A copy of an
+    example in an earlier split is left out. Each is shuffled, so that its start is a fair sample.
 
     Args:
-        splits: the one that each example came in.
-        classes: those of each example.
-        seed: chooses the examples.
-        fractions: the shares for "validation", and for "test" if the data have no such split.
-        validation_examples: if not 0, it sets the validation share.
-        leaders: for each example, a number that it shares with those that must go where it goes.
+        survey, units: of all the examples.
+        seed: chooses those that are held out.
+        shares: of the training split, for "validation" and for "test".
     """
-    assigned = np.array(splits, object)
-    places = {split: shuffled(np.flatnonzero(assigned == split), seed) for split in SPLITS}
-    if len(places["validation"]):
-        return places
-    available = len(places["train"])
-    _check_some_are_left(available, validation_examples)
-    fractions = {
-        "validation": validation_examples / available or fractions["validation"],
-        "test": 0 if len(places["test"]) else fractions["test"],
-    }
-    # An example with several labels counts for its rarest, which is the one at risk.
-    counts = collections.Counter(name for k in places["train"] for name in classes[k])
-    strata = collections.defaultdict(list)
-    groups = collections.defaultdict(list)
-    for k in places["train"]:
-        groups[k if leaders is None else leaders[k]].append(k)
-    for group in groups.values():
-        strata[min(classes[group[0]], key=lambda x: (counts[x], x), default=None)].append(group)
-    for members in strata.values():
-        size = len(members)
-        for split, fraction in fractions.items():
-            for _ in range(min(max(round(fraction * size), fraction > 0), len(members) - 1)):
-                assigned[members.pop()] = split
-    order = np.concatenate([places["train"], places["test"]])
-    return {split: order[assigned[order] == split] for split in SPLITS}
-
-
-def shuffled(indices: np.ndarray, seed: int) -> np.ndarray:
-    """`indices` in an order that depends only on their number and `seed`."""
-    count = len(indices)
-    return indices[example_indices(seed, np.arange(count), count)] if count else indices
-
-
-def _check_some_are_left(available: int, held_out: int) -> None:
-    if held_out >= available:
-        raise CapsjaxError(
-            f"--validation_examples={held_out} leaves nothing of the {available:,} "
-            "training examples."
+    splits = np.array(survey.splits, object)
+    for later, split in enumerate(SPLITS[1:], 1):
+        earlier = survey.checksums[np.isin(splits, SPLITS[:later])]
+        splits[(splits == split) & np.isin(survey.checksums, earlier)] = ""
+    _check_groups_are_whole(survey.groups, splits)
+    if "test" not in splits and shares["test"]:
+        splits[splits == "validation"] = "test"
+    cut = {name: share for name, share in shares.items() if share and name not in splits}
+    if cut:
+        cut, pool = {"train": 1 - sum(cut.values()), **cut}, np.flatnonzero(splits == "train")
+        if survey.groups and (count := len(np.unique(units[pool]))) < len(cut):
+            raise CapsjaxError(
+                f"The splits {', '.join(cut)} need a group each, and only {count} are there for "
+                "them. Add data, or choose a finer --group_column."
+            )
+        parts = dealt(
+            [survey.strata[k] for k in pool.tolist()], units[pool], seed, list(cut.values())
         )
+        splits[pool] = np.array(list(cut), object)[parts]
+    return {split: shuffled(np.flatnonzero(splits == split), seed) for split in SPLITS}
+
+
+def dealt(
+    strata: Sequence[Sequence[Hashable]], units: np.ndarray, seed: int, shares: Sequence[float]
+) -> np.ndarray:
+    """Each example's part. No unit is parted, and each part gets about its share of each label.
+
+    The largest units go first, each to the part that is furthest behind on its labels. However
+    small a part's share is, it gets some of each label that enough units have.
+
+    >>> dealt(["a", "a", "b", "b"], np.array([0, 0, 1, 2]), 0, [0.5, 0.5]).tolist()
+    [0, 0, 0, 1]
+    """
+    members = collections.defaultdict(list)
+    for index in shuffled(np.arange(len(units)), seed).tolist():
+        members[units[index]].append(index)
+    queue = sorted(members.values(), key=len, reverse=True)
+    labels = [collections.Counter(x for k in unit for x in strata[k] or [None]) for unit in queue]
+    waiting = collections.Counter(name for counts in labels for name in counts)
+    weights = {name: 1 / count for name, count in waiting.items()}  # rare labels matter most
+    held = {name: [0] * len(shares) for name in waiting}
+    sizes, parts = [0] * len(shares), np.empty(len(units), int)
+    for done, (unit, counts) in enumerate(zip(queue, labels, strict=True)):
+        scarce = [held[x] for x in counts if waiting[x] <= held[x].count(0)]
+        scarce += [sizes] if len(queue) - done <= sizes.count(0) else []
+        ranks = [
+            (
+                share < shares[0] and any(not x[0] for x in scarce),  # training needs every label
+                -sum(not each[part] for each in scarce),
+                round(
+                    sum(weights[x] * n * (2 * held[x][part] + n) for x, n in counts.items())
+                    / share,
+                    9,
+                ),
+                (2 * sizes[part] + len(unit)) / share,
+            )
+            for part, share in enumerate(shares)
+        ]
+        part = parts[unit] = ranks.index(min(ranks))
+        sizes[part] += len(unit)
+        waiting.subtract(counts.keys())
+        for name, count in counts.items():
+            held[name][part] += count
+    return parts
+
+
+def _check_groups_are_whole(groups: Sequence[str], splits: np.ndarray) -> None:
+    first: dict[str, str] = {}
+    for name, split in zip(groups, splits, strict=False):
+        if split and (other := first.setdefault(group_name(name), split)) != split:
+            raise CapsjaxError(
+                f"The group '{name}' is in both the {other} and the {split} split of the data, "
+                "which would flatter the result.\nMend them, or pass --folds=5 to make new splits."
+            )

@@ -7,11 +7,17 @@ from typing import Any
 
 import flax.linen as nn
 
+from capsjax.console import warn
 from capsjax.data import Preprocessing
 from capsjax.errors import CapsjaxError
 from capsjax.inference.ensemble import Ensemble
 from capsjax.inference.run import Run
-from capsjax.storage.directory import RunDirectory
+from capsjax.inputs import INPUTS
+from capsjax.layers import ROUTERS
+from capsjax.models import MODELS
+from capsjax.registry import Registry
+from capsjax.storage.directory import RunDirectory, edited
+from capsjax.tasks import TASKS
 
 
 def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
@@ -40,9 +46,22 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
     try:
-        return rebuild(stored, variables, model)
+        run = rebuild(stored | {"directory": str(directory)}, variables, model)
     except CapsjaxError as error:
         raise CapsjaxError(f"Cannot load {directory}. {error}") from error
+    if names := edited(stored, plugins_of(run)):
+        warn(f"The code of the {' and the '.join(names)} has changed since this run was trained.")
+    return run
+
+
+def plugins_of(run: Run) -> dict[str, str]:
+    """A checksum of today's code of each plugin that `run` uses."""
+    names: dict[Registry, Any] = {
+        MODELS: run.config.get("model"),
+        ROUTERS: run.config.get("routing"),
+    }
+    names |= {TASKS: run.details.get("task"), INPUTS: run.details.get("input")}
+    return {k: x for each, name in names.items() for k, x in each.plugin(str(name)).items()}
 
 
 def rebuild(

@@ -19,16 +19,16 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference import splits
 from capsjax.inference.batches import BATCH_SIZE, read_batches
 from capsjax.inference.export import write_export
-from capsjax.inputs import INPUTS, Input
+from capsjax.inputs import INPUTS, Input, input_for
 from capsjax.inputs.image import Framing
 from capsjax.models import Classification
 from capsjax.models.classification import has_decoder
 from capsjax.registry import restored
 from capsjax.routing import Routed
 from capsjax.storage.files import as_path, read_file
-from capsjax.storage.migration import with_kinds
 from capsjax.storage.outputs import Outputs
 from capsjax.tasks import TASKS, Predictions, TaskKind
+from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.uncertainty import Scored, intervals
 from capsjax.training import TrainingConfig
 from capsjax.training.evaluation import means
@@ -48,7 +48,8 @@ class Run:
         preprocessing: from stored examples to the model's input. None if the run recorded none.
         framing: prepares each image file before it is resized. Arrays are taken as they are.
         data_fingerprint: the count and a checksum of the examples that it was trained on.
-        details: the rest of its `config.json`, which names its task and its input.
+        details: the rest of its `config.json`, which names its task and its input, and the
+            `directory` that it is in.
     """
 
     model: nn.Module
@@ -124,7 +125,8 @@ class Run:
         Args:
             data_dir: as for `capsjax train`. By default, the data that the run was trained on.
             split: "train", "validation", "test" or "all". By default test, else validation, else
-                all. On the data that the run was trained on, these are the splits that it made.
+                all, but never an example that the run learnt from. On the data that it was trained
+                on, these are the splits that it made.
             threshold: scores above it are predicted, and not the highest alone.
             eval_examples: score only this many, drawn at random.
             source: that command's other flags for data, such as `labels` or `dataset`.
@@ -196,7 +198,7 @@ class Run:
 
     @property
     def _reader(self) -> splits.SplitReader:
-        return splits.SplitReader(self.input, self.task, self.details, self.data_fingerprint)
+        return splits.SplitReader(self.input, self.task, self.details)
 
     @property
     def _batch_size(self) -> int:
@@ -218,8 +220,12 @@ class Run:
 
     @functools.cached_property
     def _kinds(self) -> dict[str, Any]:
-        preprocessing = self.preprocessing and dataclasses.asdict(self.preprocessing)
-        return with_kinds({**self.details, "config": self.config, "preprocessing": preprocessing})
+        """A model that a bare `train` call trained is taken for a classifier of arrays."""
+        input = input_for(self.preprocessing.image_shape) if self.preprocessing else "array"
+        several = {"threshold": THRESHOLD} if self.config.get("multi_label") else {}
+        task = {"task": "classification", "task_facts": several or {"labels_per_example": 1}}
+        own = {"task_facts": {}} if "task" in self.details else task
+        return {"input": input, "input_facts": {}, **own, **self.details}
 
     @functools.cached_property
     def _device_variables(self) -> Mapping[str, Any]:

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from capsjax.config import Settings
-from capsjax.console import say
+from capsjax.console import counted, say
 from capsjax.data.catalog import DATASETS
 from capsjax.data.decoding import Decoded
 from capsjax.data.formats import idx
@@ -20,9 +20,11 @@ from capsjax.data.readers.columns import NoLabels
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.order import example_indices
+from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
+from capsjax.storage.splits import StoredSplits, Survey
 from capsjax.tasks import TaskKind
-from capsjax.tasks.preparing import Divided, divide
+from capsjax.tasks.dividing import read_all
 
 CHOICES = (*SPLITS, "all")
 # Flags that say how to read the data. Unless they are given again, those of training hold.
@@ -31,39 +33,92 @@ _AS_IN_TRAINING = ("layout", "label_separators", "ignore_labels", "folders", "te
 
 @dataclasses.dataclass(frozen=True)
 class SplitReader:
-    """Reads data as one run takes them. The attributes are those of the `Run`."""
+    """Reads data as one run takes them.
+
+    Attributes:
+        input, task, details: those of the `Run`.
+        tests_none_of_its_own: for the models of all the folds, which learnt every example.
+    """
 
     input: Input
     task: TaskKind
     details: Mapping[str, Any]
-    data_fingerprint: str | None
+    tests_none_of_its_own: bool = False
 
     def read(self, source: Settings, split: str | None, count: int | None) -> tuple[str, Decoded]:
         """The split's name, and at most `count` of its examples, from the flags in `source`."""
         if split not in (*CHOICES, None):
             raise CapsjaxError(f"The split must be one of {', '.join(CHOICES)}, not {split}.")
         self.input.scale  # noqa: B018 (it refuses a run that cannot read files)
-        given = SourceConfig().override(**source)
-        is_own = not (given.data_dir or given.labels) and given.dataset == OWN
-        config, labelled = self._located(self._own_source() if is_own else self._completed(given))
-        split = split or next((x for x in ("test", "validation") if x in labelled.splits), None)
-        split = split or ("test" if is_own else "all")
-        decoded = None
-        if split != "all":
-            labelled, decoded = self._only(labelled, split, config)
-        if count and count < len(labelled.labels):  # not the first ones, as classes come one by one
-            labelled = labelled.only(example_indices(0, np.arange(count), len(labelled.labels)))
-        if decoded:  # they must not be scaled a second time
-            return split, Decoded(labelled, decoded.shape, np.zeros(0))
-        return split, self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
+        config, labelled = self._examples_at(source)
+        stored = None if split == "all" else self._stored_splits(source)
+        # The split in which the data bring the examples that are asked for, if they do.
+        marks = ("test", "validation") if split in (None, "test") and stored else (split,)
+        marked = next((x for x in marks if x in labelled.splits), None)
+        if not stored:
+            split = split or next(
+                (x for x in ("test", "validation") if x in labelled.splits), "all"
+            )
+            if split != "all" and split not in labelled.splits:
+                raise CapsjaxError(f"The data have no {split} split.")
+            labelled = labelled if split == "all" else labelled.only(labelled.where(split))
+            return split, self._decoded(_some(labelled, count), config)
+        if marked == "test" and not self.task.settings["folds"]:  # the others need not be read
+            labelled = labelled.only(labelled.where(marked))
+        decoded = self._decoded(labelled, config)
+        split, places = self._chosen(decoded, stored, split, marked)
+        return split, Decoded(_some(decoded.labelled.only(places), count), decoded.shape, places)
 
     def is_as_trained(self, source: Settings) -> bool:
         """Whether the flags in `source` lead to the run's own examples, wherever they now lie."""
-        config, labelled = self._located(self._completed(SourceConfig().override(**source)))
-        try:
-            return self._as_trained(labelled, config) is not None
-        except CapsjaxError:
-            return False  # they cannot even be split as those were
+        (config, labelled), stored = self._examples_at(source), self._stored_splits(source)
+        found = self._decoded(labelled, config).checksums
+        return bool(stored and np.isin(stored.checksums(SPLITS), found).all())
+
+    def _chosen(
+        self, decoded: Decoded, stored: StoredSplits, split: str | None, marked: str | None
+    ) -> tuple[str, np.ndarray]:
+        """Those that the run put in the split, and new ones that the data `marked` as in it."""
+        own = np.array([line.get("split", "") for line in stored.lines_of(decoded.checksums)])
+        # Data in one piece are all for scoring, unless a split is asked for.
+        is_new = (own == "") & (
+            np.array(decoded.labelled.splits) == marked if marked or split else True
+        )
+        is_chosen = is_new | (own == (split or "test"))
+        if split in (None, "test"):
+            learnt = stored.checksums(SPLITS if self.tests_none_of_its_own else SPLITS[:2])
+            is_learnt = np.isin(decoded.checksums, learnt)
+            is_chosen &= ~is_learnt
+            if is_learnt.any() and is_chosen.any():
+                say(f"Left out: {counted(is_learnt.sum(), 'example')} that the run learnt from.")
+            elif is_learnt.any():
+                raise CapsjaxError(
+                    "The run learnt from these examples, so they are no test of it. To score them "
+                    "all the same, pass --split=all or --split=validation."
+                )
+        if not is_chosen.any():
+            raise CapsjaxError(f"The data have no {split or 'test'} split.")
+        name = split or ("test" if (own[is_chosen] != "").any() else marked) or "all"
+        return name, np.flatnonzero(is_chosen)
+
+    def _stored_splits(self, source: Settings) -> StoredSplits | None:
+        def surveys() -> Iterator[Survey]:
+            for place in ({}, source):
+                with contextlib.suppress(CapsjaxError):
+                    config, labelled = self._examples_at(place)
+                    settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
+                    yield read_all(labelled, settings, self.input, self.task).survey
+
+        directory = self.details.get("directory")
+        return RunDirectory(directory).read_splits(surveys()) if directory else None
+
+    def _examples_at(self, source: Settings) -> tuple[SourceConfig, Labelled]:
+        given = SourceConfig().override(**source)
+        is_own = not (given.data_dir or given.labels) and given.dataset == OWN
+        return self._located(self._own_source() if is_own else self._completed(given))
+
+    def _decoded(self, labelled: Labelled, config: SourceConfig) -> Decoded:
+        return self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
 
     def _located(self, config: SourceConfig) -> tuple[SourceConfig, Labelled]:
         """The examples. A table is read by the columns named in training, if it has them."""
@@ -93,7 +148,8 @@ class SplitReader:
         trained, unset = SourceConfig.from_dict(self.task.settings), SourceConfig()
         names = (name for name in _AS_IN_TRAINING if getattr(given, name) == getattr(unset, name))
         given = given.override(**{name: getattr(trained, name) for name in names})
-        is_same_place = (given.data_dir, given.labels) == (trained.data_dir, trained.labels)
+        places = (x and str(as_path(x)) for x in (given.data_dir, given.labels))
+        is_same_place = (*places,) == (trained.data_dir, trained.labels)
         return given.override(group_column=trained.group_column) if is_same_place else given
 
     def _found(self, config: SourceConfig) -> Labelled:
@@ -115,34 +171,9 @@ class SplitReader:
             say(f"Passed over: {'; '.join(unused)}")
         return labelled
 
-    def _only(
-        self, labelled: Labelled, split: str, source: SourceConfig
-    ) -> tuple[Labelled, Decoded | None]:
-        """The split's examples, and all of them decoded if it took that to find it."""
-        places, settings, decoded = labelled.where(split), self.task.settings, None
-        may_be_held_out = "split_seed" in settings and "validation" not in labelled.splits
-        if settings.get("folds") or (may_be_held_out and (split == "train" or not len(places))):
-            if divided := self._as_trained(labelled, source):
-                decoded, places = divided.decoded, divided.places[split]
-                labelled = decoded.labelled
-            elif not len(places):
-                raise CapsjaxError(
-                    f"The data have no {split} split, and are not exactly those that the run was "
-                    "trained on, so the examples that it held out cannot be told from the others."
-                )
-        if not len(places):
-            raise CapsjaxError(f"The data have no {split} split.")
-        return labelled.only(places), decoded
 
-    def _as_trained(self, labelled: Labelled, source: SourceConfig) -> Divided | None:
-        """The run's own splits, if these are the data that it was trained on."""
-        config = OwnDataConfig.from_dict({**self.task.settings, **source.to_dict()})
-        try:
-            divided = divide(labelled, config, self.input, self.task)
-        except CapsjaxError:
-            if not (config.folds and len(labelled.where("test"))):
-                raise
-            return None  # other data, which could not be cut into such folds
-        # A run that started from another has that one's checksum after its own.
-        is_same = f"{self.data_fingerprint}-".startswith(f"{divided.fingerprint}-")
-        return divided if is_same else None
+def _some(labelled: Labelled, count: int | None) -> Labelled:
+    """Not the first ones, as classes come one by one."""
+    if not count or count >= len(labelled.labels):
+        return labelled
+    return labelled.only(example_indices(0, np.arange(count), len(labelled.labels)))

@@ -6,7 +6,6 @@ import functools
 import io
 import textwrap
 import unicodedata
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
@@ -18,6 +17,7 @@ from capsjax.config import Settings, option
 from capsjax.console import counted, warn
 from capsjax.data import AugmentationConfig, Examples, Preprocessing
 from capsjax.data.decoding import Decoded, checksums_of
+from capsjax.data.examples import checksum_of
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
@@ -89,7 +89,7 @@ class TextInput(Input):
         if isinstance(texts, Files) or texts.ndim > 1:
             raise CapsjaxError("These examples are no text. Name its column with --text_column.")
         labelled = labelled.read_as(np.array([_normalised(text) for text in texts], object))
-        checksums = np.array([zlib.crc32(text.encode()) for text in labelled.inputs])  # type: ignore[union-attr]
+        checksums = np.array([checksum_of(text.encode()) for text in labelled.inputs])  # type: ignore[union-attr]
         if self.preprocessing:
             labelled = labelled.read_as(self.conformed(texts))
         else:
@@ -121,7 +121,7 @@ class TextInput(Input):
         return dataclasses.replace(self, tokenizer=getattr(source, "tokenizer", ""))
 
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
-        if changes := change.identity():
+        if changes := change.changes():
             raise CapsjaxError(f"--{min(changes)} does not apply to text.")
         shape = train.batch(np.zeros(1, int))["image"].shape[1:]
         return dataclasses.replace(self, preprocessing=Preprocessing(shape, value_range=(0, 1)))

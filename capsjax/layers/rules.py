@@ -71,7 +71,7 @@ _EM = Spec(
     },
     reads=_ITERATES,
     overrides={"class_loss": "spread"},
-    preset_overrides={"quick": {"learning_rate": 6e-3}, "paper": {"spread_steps": 50_000}},
+    preset_overrides={"quick": {"learning_rate": 6e-3}},
 )
 
 ROUTERS.register("dynamic", _DYNAMIC)(DynamicRouter)

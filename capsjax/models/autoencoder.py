@@ -123,6 +123,10 @@ class AutoencoderConfig(Config):
         choices=("float32", "bfloat16"),
     )
 
+    def ignored(self) -> dict[str, str]:
+        unread = ("capsules",) if self.field_seen else ("field_drawn", "field_stride")
+        return dict.fromkeys(unread, f"--field_seen={self.field_seen}")
+
     def build(self, image_shape: tuple[int, int, int]) -> TransformingAutoencoder:
         """The module, for these images."""
         if not self.recognition_sizes or not self.generation_sizes:

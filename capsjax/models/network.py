@@ -1,8 +1,9 @@
 """The options that describe a network, and the registry that turns them into a module."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ ImageShape = Any
 """That of one example as the model gets it, such as `(H, W, C)`."""
 ModelBuilder = Callable[..., nn.Module]
 """`build(network, image_shape, classes, **options)`, where `network` is a `NetworkConfig`."""
+
+C = TypeVar("C", bound=type[Choosing])
 
 MOST_ITERATIONS = 100
 
@@ -51,6 +54,7 @@ class ModelSpec(Spec):
             those modules fixed.
         head: the modules that depend on the classes. They start afresh if `--init_from` had others.
         has_capsules: false for a baseline, whose logits are trained by cross-entropy.
+        has_logits: whether it learns by cross-entropy even though it has capsules.
         axes: the numbers of axes that an example may have: 3 for an image or a signal, 4 for a
             volume, and 1 for text.
         is_dense: whether it scores every pixel, and not the whole example.
@@ -62,6 +66,7 @@ class ModelSpec(Spec):
     backbone: tuple[str, ...] = ("stem", "conv", "norm", "backbone")
     head: tuple[str, ...] = ("routed", "decoder", "logits")
     has_capsules: bool = True
+    has_logits: bool = False
     axes: tuple[int, ...] = (3,)
     is_dense: bool = False
     twin: str = "pooled_cnn"
@@ -72,9 +77,31 @@ MODELS: Registry[ModelBuilder] = Registry("model", ModelSpec(), positional=3)
 """The builders that `--model` chooses from. Add one with `@MODELS.register("name")`."""
 
 
+def _defaults_of(config: type[Choosing], model: str) -> dict[str, Any]:
+    """Those of a network's options that this model has other values for."""
+    spec = MODELS.spec(model) if model in MODELS else ModelSpec()
+    names = {field.name for field in dataclasses.fields(config)}
+    return {name: x for name, x in {**spec.defaults, **spec.overrides}.items() if name in names}
+
+
+def _with_the_models_defaults(config: C) -> C:
+    """Lets an argument that is left out take the model's own value."""
+    plain = config.__init__  # type: ignore[misc]
+
+    @functools.wraps(plain)
+    def initialise(self: Any, *positional: Any, **given: Any) -> None:
+        names = (field.name for field in dataclasses.fields(self) if field.metadata)
+        given = dict(zip(names, positional, strict=False)) | given
+        plain(self, **_defaults_of(config, given.get("model", self.model)) | given)
+
+    config.__init__ = initialise  # type: ignore[misc,method-assign]
+    return config
+
+
+@_with_the_models_defaults
 @dataclasses.dataclass(frozen=True)
 class NetworkConfig(Choosing):
-    """The network. The defaults are the 2017 paper's."""
+    """The network. The defaults are the 2017 paper's, except where the model has its own."""
 
     REGISTRIES: ClassVar = {"model": MODELS, "routing": ROUTERS}
 
@@ -139,6 +166,8 @@ class NetworkConfig(Choosing):
         model_reads, rule_reads = MODELS.spec(self.model).reads, ROUTERS.spec(self.routing).reads
         if model_reads is None:  # it may read any option itself
             return ignored
+        if self.official:
+            ignored["routing_gain"] = "--official"
         if not self.reconstruction:
             ignored["decoder_sizes"] = "--noreconstruction"
         if rule_reads is not None:
@@ -149,12 +178,33 @@ class NetworkConfig(Choosing):
             unread |= {field.name for field in ROUTERS.options(self.routing).values()}
         return ignored | dict.fromkeys(unread, by_model)
 
+    def model_for(self, flags: Collection[str]) -> str | None:
+        """The one model for the same job that has those of these flags which only models have."""
+        own = {x: {y.name for y in MODELS.options(x).values()} for x in MODELS.names()}
+        wanted, usual = set(flags) & set().union(*own.values()), MODELS.spec(self.model)
+        able = [
+            name
+            for name, spec in ((x, MODELS.spec(x)) for x in own)
+            if wanted and wanted <= own[name]
+            if spec.is_dense == usual.is_dense and {*spec.axes} & {*usual.axes}
+        ]
+        able = [name for name in able if MODELS.spec(name).has_capsules] or able
+        return able[0] if len(able) == 1 else None
+
+    def _with(self, settings: Settings) -> Self:
+        if (model := settings.get("model", self.model)) == self.model:
+            return super()._with(settings)
+        # What was only the last model's default becomes the new one's.
+        old, new = (vars(type(self)(name)) for name in (self.model, model))
+        kept = {name: new[name] for name, x in old.items() if getattr(self, name) == x}
+        return super()._with({**kept, **settings})
+
 
 def build_model(config: NetworkConfig, image_shape: ImageShape, classes: int) -> nn.Module:
     """The module that `config.model` names, for these images and this many classes.
 
-    Every option is taken as it stands, also where the module's own default differs. As published,
-    `efficient` has `routing="attention"`, and `matrix` has `routing="em", conv_channels=32`.
+    >>> build_model(NetworkConfig(model="efficient"), (28, 28, 1), 10).routing
+    'attention'
     """
     ROUTERS[config.routing]  # a wrong name is refused now, and not at the first call
     options = MODELS.arguments(config.model, config.to_dict())

@@ -138,14 +138,14 @@ _TWIN = ModelSpec(
     reads=_READS,
     defaults={"dropout": 0.3, "primary_size": 64, "reconstruction": False},
     preset_overrides={"quick": {"learning_rate": 5e-3}},
-    fit=lambda shape, classes, given: {"epochs": 25, "patience": 0},
+    fit=lambda shape, classes, given: {"epochs": 25},
     backbone=("conv",),
     has_capsules=False,
     axes=(1,),
     twin="text_cnn",
 )
 _CAPSULES = dataclasses.replace(
-    _TWIN, reads=(*_READS, *_HEAD_READS, *RULE_READS), has_capsules=True
+    _TWIN, reads=(*_READS, *_HEAD_READS, *RULE_READS), has_capsules=True, has_logits=True
 )
 
 

@@ -39,6 +39,7 @@ class Progress:
         seconds_per_step: the median, without compilation.
         training_seconds: the time in training steps, over all starts.
         step_bytes: the memory that a step needs on each device, by XLA's account.
+        extended_at: the step at which the run was last made longer. Its checkpoint is kept.
     """
 
     step: int = 0
@@ -49,6 +50,7 @@ class Progress:
     seconds_per_step: float | None = None
     training_seconds: float = 0.0
     step_bytes: int | None = None
+    extended_at: int | None = None
 
 
 class Checkpoints:

@@ -1,25 +1,29 @@
 """A run directory: what it is a run of, and its small files."""
 
+import contextlib
 import dataclasses
+import glob
 import hashlib
 import json
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
 from etils import epath
 
 import capsjax
-from capsjax.config import Config
+from capsjax.config import Config, Settings, as_text
 from capsjax.errors import CapsjaxError
+from capsjax.storage import migration, old_splits, splits
 from capsjax.storage.checkpoints import Checkpoints
-from capsjax.storage.files import as_path, read_json, write_json
+from capsjax.storage.files import as_path, is_remote, read_json, write_json
+from capsjax.storage.splits import StoredSplits, Survey
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUNS_OWN = (
-    *("config.json", "result.json", "metrics.jsonl", "report.html"),
+    *("config.json", "result.json", "metrics.jsonl", splits.FILE, "report.html"),
     *("checkpoints", "figures", "tensorboard"),
 )
 
@@ -32,17 +36,38 @@ class Description:
         experiment: its name.
         config: all of its options.
         details: any other JSON values that readers need, such as class names.
+        splits: the examples of each split, if the run made them of a user's data.
+        is_complete: whether the options say all about the task. If not, its code is checked.
     """
 
     experiment: str
     config: Config
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    splits: StoredSplits | None = None
+    is_complete: bool = False
+
+    @property
+    def plugins(self) -> dict[str, str]:
+        """A checksum of the code of each plugin that the run uses."""
+        return self.config.plugin_checksums() | self.details.get("plugins", {})
 
     @property
     def default_workdir(self) -> str:
-        """`runs/NAME-HASH`, the hash being of the options that define the run."""
-        identity = json.dumps(self.config.identity(), sort_keys=True)
-        return f"runs/{self.experiment}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        """The run in `runs/` that has these settings, or else a new `runs/NAME-HASH`.
+
+        The plugins' code counts too, and so does any `data_fingerprint` among the details.
+        """
+        data = self.details.get("data_fingerprint")
+        identity = json.dumps([self.config.identity(), self.plugins, data], sort_keys=True)
+        name = f"runs/{self.experiment}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        # A release that adds an option changes the hash, and must still find the run.
+        for place in (name, *sorted(glob.glob(f"runs/{self.experiment}-{'[0-9a-f]' * 8}"))):
+            with contextlib.suppress(CapsjaxError):
+                stored = RunDirectory(place).require_config()
+                is_same = not conflicts(stored, self.config) and not edited(stored, self.plugins)
+                if is_same and data in (None, stored.get("data_fingerprint")):
+                    return place
+        return name
 
 
 class RunDirectory:
@@ -56,7 +81,7 @@ class RunDirectory:
         return str(self.path)
 
     def read_config(self) -> dict[str, Any] | None:
-        """The contents of `config.json`, or None if no run has started here."""
+        """The contents of `config.json` in today's format, or None if no run has started here."""
         path = self.path / "config.json"
         stored = read_json(path)
         if stored is None:
@@ -67,9 +92,9 @@ class RunDirectory:
                 f"{path} has format_version {version}, but capsjax {capsjax.__version__} reads "
                 f"only up to {FORMAT_VERSION}. Upgrade capsjax."
             )
-        if not isinstance(version, int) or not {"experiment", "config", "identity"} <= set(stored):
+        if not isinstance(version, int) or not {"experiment", "config"} <= set(stored):
             raise CapsjaxError(f"{path} was not written by capsjax. Pass another --workdir.")
-        return stored
+        return migration.migrated(stored, self.path)
 
     def require_config(self) -> dict[str, Any]:
         """The contents of `config.json`, which must exist."""
@@ -99,23 +124,11 @@ class RunDirectory:
                 f"{self} holds a run of {stored['experiment']}, not of {description.experiment}. "
                 "Pass another --workdir."
             )
-        then, now = stored["identity"], description.config.identity()
-        settings, ignored = description.config.to_dict(), description.config.ignored()
-        conflicts = [
-            f"--{name} is {stored['config'].get(name, 'unset')} there but {settings.get(name)} here"
-            for name in sorted(then | now)
-            if (name in then, then.get(name)) != (name in now, now.get(name))
-            and name not in ignored
-        ]
-        conflicts += [
-            f"--{name} is {stored[name]} there but {description.details[name]} here"
-            for name in ("task", "input")
-            if name in stored and description.details.get(name, stored[name]) != stored[name]
-        ]
-        if conflicts:
+        self.check_same_settings(stored, description.config)
+        if names := edited(stored, description.plugins):
             raise CapsjaxError(
-                f"{self} holds a run with other settings: {'; '.join(conflicts)}.\n"
-                "Repeat its settings to resume it, or pass another --workdir."
+                f"The code of the {' and the '.join(names)} has changed since the run in {self} "
+                "began. Pass another --workdir to train the new code."
             )
         if any(
             stored.get(x) != description.details.get(x) for x in ("dataset", "data_fingerprint")
@@ -126,17 +139,48 @@ class RunDirectory:
             )
         return stored
 
+    def check_same_settings(self, stored: Settings, config: Config) -> None:
+        """Refuses, by name, each option that differs from the run's and may not."""
+        if found := conflicts(stored, config):
+            raise CapsjaxError(
+                f"{self} holds a run with other settings: {'; '.join(found)}.\n"
+                "Leave those out to resume it, or pass another --workdir."
+            )
+
+    def read_splits(self, surveys: Iterable[Survey] = ()) -> StoredSplits | None:
+        """The examples of each split, if the run made its splits of a user's data.
+
+        Args:
+            surveys: of data that may be the run's. They are taken only as far as they are needed.
+        """
+        if found := StoredSplits.read(self.path):
+            return found
+        stored = self.require_config()
+        if "migrated_from" not in stored or "split_seed" not in stored["config"]:
+            return None
+        return next(filter(None, (old_splits.recovered(stored, x) for x in surveys)), None)
+
+    def listed_files(self) -> list[str]:
+        """The files of the examples and masks of this run, or of this study's main run."""
+        found = StoredSplits.read(self.path / self.require_config().get("main_run", ""))
+        names = (
+            x.get(key, "") for x in (found.lines if found else ()) for key in ("example", "mask")
+        )
+        return [name for name in names if os.path.isabs(name) or is_remote(name)]
+
     def write_config(self, description: Description) -> None:
-        """Writes `config.json`."""
+        """Writes `config.json`, after any splits."""
+        if description.splits:
+            description.splits.write(self.path)
         versions = {name: metadata.version(name) for name in ("jax", "flax", "optax", "numpy")}
         versions |= {"capsjax": capsjax.__version__, "python": platform.python_version()}
         stored = {
             "format_version": FORMAT_VERSION,
             "experiment": description.experiment,
             "config": description.config.to_dict(),
-            "identity": description.config.identity(),
             "ignored": sorted(description.config.ignored().keys() & description.config.to_dict()),
             **description.details,
+            "plugins": description.plugins,
             "versions": versions,
         }
         write_json(self.path / "config.json", stored)
@@ -148,6 +192,27 @@ class RunDirectory:
     def write_result(self, result: Mapping[str, Any]) -> None:
         """Writes `result.json`."""
         write_json(self.path / "result.json", dict(result))
+
+
+def conflicts(stored: Settings, config: Config) -> list[str]:
+    """In words, how the options that define a run differ from those in its `config.json`."""
+    then = {field.name: field.default for field, _ in config.options()} | stored["config"]
+    now = config.identity()
+    differing = [name for name in now if json.loads(json.dumps(then[name])) != now[name]]
+    # Another model has other sizes too, which nobody asked for.
+    causes = [name for name in differing if name in ("task", "input", "model", "routing")]
+    return [
+        f"--{x} is {_shown(then[x])} there but {_shown(now[x])} here" for x in causes or differing
+    ]
+
+
+def edited(stored: Settings, plugins: Mapping[str, str]) -> list[str]:
+    """The plugins whose code is no longer what the run with this `config.json` used."""
+    return [name for name, x in plugins.items() if stored.get("plugins", {}).get(name, x) != x]
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value in (None, [], "") else as_text(value)
 
 
 def is_a_run(folder: epath.Path) -> bool:

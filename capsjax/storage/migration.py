@@ -1,27 +1,95 @@
-"""Reads a `config.json` that names no task or input: one of format 1, or of a bare `train` call."""
+"""Brings the `config.json` of an earlier format up to date as it is read. The file is left alone.
 
+A setting that a format lacked gets the value under which the run behaves as it did. These values
+are written out, as the defaults are free to change.
+"""
+
+import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from etils import epath
 
-def with_kinds(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The contents of a `config.json`, with the keys `task`, `input` and their facts."""
-    return {"task_facts": {}, "input_facts": {}, **_input(stored), **_task(stored), **stored}
+from capsjax.storage.files import is_remote
+
+Stored = dict[str, Any]
+
+# Each is added to a run that has the setting before the colon, with the value after it if any.
+_NEW_IN_FORMAT_2: dict[str, dict[str, Any]] = {
+    "steps": {"clip_norm": 0.0, "ema_decay": 0.0, "muon": False},
+    "shift": {"resized_crop": 1.0, "elastic": 0.0, "elastic_sigma": 4.0, "mixup": 0.0},
+    "model:capsnet": {"routing_gain": 0.5},
+    "routing:dynamic": {"routing_temperature": 1.0},
+    "routing:em": {"assignment_temperature": 16.0, "variance_floor": 0.01},
+    "split_seed": {
+        **dict.fromkeys(("encoding", "folders", "select_by", "folds", "fold")),
+        **dict.fromkeys(("split_column", "text_column", "group_column")),
+        "ignore_labels": [],
+        "seeds": 1,
+        "baseline": False,
+    },
+}
+_NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {}
+_PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
 
 
-def _input(stored: Mapping[str, Any]) -> dict[str, Any]:
-    if not stored.get("preprocessing"):
-        return {"input": "array"}
-    return {"input": "signal" if stored["preprocessing"]["image_shape"][0] == 1 else "image"}
+def migrated(stored: Mapping[str, Any], directory: epath.Path) -> Stored:
+    """The contents of the `config.json` in `directory`, in today's format."""
+    current = dict(stored)
+    for step in (_to_format_2, _to_format_3)[stored["format_version"] - 1 :]:
+        current = step(current, directory)
+    return current
 
 
-def _task(stored: Mapping[str, Any]) -> dict[str, Any]:
-    if "task" in stored:
-        return {}
-    if "transform" in stored["config"] and "image_shape" in stored:
-        return {"task": "autoencoding", "task_facts": {"image_shape": stored["image_shape"]}}
-    if str(stored.get("dataset")).startswith("multimnist"):
-        return {"task": "overlap", "task_facts": {"labels_per_example": 2}}
-    several = stored["config"].get("multi_label")
-    facts = {"threshold": 0.5} if several else {"labels_per_example": 1}
-    return {"task": "classification", "task_facts": facts}
+def _to_format_2(stored: Stored, directory: epath.Path) -> Stored:
+    config, kinds = stored["config"], dict[str, Any]()
+    if "transform" in config and "image_shape" in stored:
+        kinds = {"task": "autoencoding", "task_facts": {"image_shape": stored["image_shape"]}}
+    elif str(stored.get("dataset")).startswith("multimnist"):
+        kinds = {"task": "overlap", "task_facts": {"labels_per_example": 2}}
+    elif "class_names" in stored:
+        facts = {"threshold": 0.5} if config.get("multi_label") else {"labels_per_example": 1}
+        kinds = {"task": "classification", "task_facts": facts}
+    if preprocessing := stored.get("preprocessing"):
+        kinds["input"] = "signal" if preprocessing["image_shape"][0] == 1 else "image"
+    if "split_seed" in config:
+        config = {"task": kinds["task"], "input": kinds["input"], **config}
+    config = _completed(config, _NEW_IN_FORMAT_2)
+    return {**kinds, **stored, "config": config, "began_in_format": 1}
+
+
+def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
+    config = _completed(stored["config"], _NEW_IN_FORMAT_3)
+    config |= {x: _absolute(config[x], directory, config) for x in _PATHS if config.get(x)}
+    typed = _flags_in(stored.get("command"), config)
+    chosen = _flags_in(stored.get("summary", {}).get("Chosen"), config)
+    # The trace of a task changes with the release, so an old checksum of it tells nothing.
+    dropped = ("identity", "began_in_format", "task_fingerprint")
+    return {
+        **{name: x for name, x in stored.items() if name not in dropped},
+        "config": config,
+        "typed": {name: config.get(name) for name in typed if name not in ("preset", "workdir")},
+        "chosen": [name for name in (*chosen, "task", "input") if name in config],
+        "migrated_from": stored.get("began_in_format", 2),
+    }
+
+
+def _completed(config: Stored, additions: Mapping[str, Mapping[str, Any]]) -> Stored:
+    has = {*config, *(f"{name}:{value}" for name, value in config.items())}
+    return {k: x for sign, new in additions.items() if sign in has for k, x in new.items()} | config
+
+
+def _flags_in(line: str | None, config: Stored) -> list[str]:
+    names = re.findall(r"(?<!\S)'?--?([a-z]\w*)", line or "")
+    return [name if name in config else name.removeprefix("no") for name in names]
+
+
+def _absolute(path: str, directory: epath.Path, config: Stored) -> str:
+    """The path was stored as it was typed, most likely here or in a folder above the run."""
+    if is_remote(path):
+        return path
+    starts = [os.getcwd(), *([] if is_remote(directory) else map(str, directory.parents))]
+    starts += [os.path.join(x, config["data_dir"]) for x in starts if config.get("data_dir")]
+    places = [os.path.abspath(os.path.join(x, os.path.expanduser(path))) for x in starts]
+    return next(filter(os.path.exists, places), places[0])

@@ -61,9 +61,16 @@ class AutoencoderRunConfig(Config):
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     output: OutputConfig = dataclasses.field(default_factory=OutputConfig)
 
+    def ignored(self) -> dict[str, str]:
+        transform = self.network.transform
+        unread = ("data_dir",) if transform in _RENDERERS else ("cars", "image_size")
+        no_kernels = {"muon": "an auto-encoder, which has no convolutions"}
+        return super().ignored() | dict.fromkeys(unread, f"--transform={transform}") | no_kernels
+
 
 def run_autoencoder(request: Request[AutoencoderRunConfig]) -> dict[str, Any]:
     """A study that is one auto-encoder."""
+    request.refuse_ignored_flags()
     transform = request.config.network.transform
     if transform in _RENDERERS:
         dataset = _rendered_cars(request.config)
@@ -124,7 +131,7 @@ def run_autoencoder(request: Request[AutoencoderRunConfig]) -> dict[str, Any]:
         task,
         config.training,
         request.directory,
-        description=description,
+        description=dataclasses.replace(description, is_complete=True),
         conclude=conclude,
         present=present,
         is_presented=config.output.is_presented,

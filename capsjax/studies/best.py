@@ -10,9 +10,7 @@ from capsjax.tasks import ClassificationTask
 from capsjax.tasks.preparing import OwnData
 
 MODELS = ("deep", "deep_cnn")
-UNSUITED = (
-    "--preset=best is a recipe for classifying images with --model=deep. It changes nothing here."
-)
+UNSUITED = "--preset=best is a recipe for classifying images with --model=deep. Leave it out here."
 _EPOCHS, _FEWEST_STEPS = 30, 2000
 _FEWEST_EXAMPLES_FOR_WIDE = 10_000
 
@@ -37,5 +35,4 @@ def recipe(shape: Sequence[int], examples: int, given: Settings) -> Settings:
         "erase": side // 4,
         "batch_size": batch_size,
         "steps": max(_EPOCHS * math.ceil(examples / batch_size), _FEWEST_STEPS),
-        "patience": 0,  # most of the gain comes late, as the rate falls
     }

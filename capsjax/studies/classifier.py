@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from capsjax.analysis import Gallery, probes, words
@@ -12,19 +13,25 @@ from capsjax.analysis.layers import layer_table
 from capsjax.config import Config, Settings
 from capsjax.console import counted, say
 from capsjax.data import AugmentationConfig, DataConfig, Dataset, Examples, Preprocessing
+from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
 from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS, Input, input_for
-from capsjax.models import MODELS, NetworkConfig
+from capsjax.models import MODELS, ModelSpec, NetworkConfig
 from capsjax.registry import restored
 from capsjax.storage.directory import RunDirectory
+from capsjax.storage.splits import StoredSplits
+from capsjax.studies import transfer
 from capsjax.studies.data import announce, load_requested
 from capsjax.studies.finishing import OutputConfig, finish, kept_warnings
 from capsjax.studies.study import Request
 from capsjax.tasks import TASKS, Learner, LossConfig, TaskKind
 from capsjax.tasks.uncertainty import headline_table, intervals
 from capsjax.training import Conclude, Evaluator, Task, Trained, TrainingConfig, train
+from capsjax.training.muon import has_kernels
 from capsjax.training.task import Variables
+
+_PRETRAINED = "This model was pretrained ({}). Compare it only with others that were."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +49,8 @@ class ClassifierConfig(Config):
         ignored, network = super().ignored(), self.network
         if "decoder_sizes" in ignored:
             ignored["reconstruction_weight"] = ignored["decoder_sizes"]
-        if network.model in MODELS and not MODELS.spec(network.model).has_capsules:
+        spec = MODELS.spec(network.model) if network.model in MODELS else ModelSpec()
+        if spec.has_logits or not spec.has_capsules:
             of_capsules = LossConfig().to_dict().keys() - {"reconstruction_weight"}
             ignored |= dict.fromkeys(of_capsules, f"--model={network.model}")
         return ignored
@@ -109,31 +117,59 @@ def train_classifier(
 
     By default the classifier and its task are those that the request describes.
     """
-    request.warn_of_ignored_flags()
+    request.refuse_ignored_flags()
+    return train_on(request, dataset, classifier, task, conclude)
+
+
+def train_on(
+    request: Request[Any],
+    dataset: Dataset,
+    classifier: Learner | None = None,
+    task: Task | None = None,
+    conclude: Conclude | None = None,
+) -> FinishedRun:
+    """`train_classifier`, for one of several runs that share their flags."""
     announce(dataset)
+    request, is_complete = with_its_length(request, dataset), not (classifier or task)
     learner = classifier or build_classifier(request.config, dataset)
-    return train_learner(request, dataset, learner, task, conclude)
+    task = task or transfer.on_backbone(learner.task(dataset), request.config)
+    return train_learner(request, dataset, learner, task, conclude, is_complete=is_complete)
+
+
+def with_its_length(request: Request[Any], dataset: Dataset) -> Request[Any]:
+    """The request with the options that follow from the number of its steps."""
+    steps = request.config.training.total_steps(len(dataset.train))
+    return request.supplying(request.config.loss.for_a_run_of(steps))
 
 
 def train_learner(
     request: Request[Any],
     dataset: Dataset,
     learner: Learner,
-    task: Task | None = None,
+    task: Task,
     conclude: Conclude | None = None,
+    *,
     test_groups: np.ndarray | None = None,
+    splits: StoredSplits | None = None,
+    is_complete: bool = True,
     **details: Any,
 ) -> FinishedRun:
     """`train_classifier`, without its words on the flags and the data.
 
-    `test_groups` numbers each test example's group, for the intervals. `details` are stored.
+    `test_groups` numbers each test example's group, for the intervals. The other arguments are
+    those of a `Description`.
     """
     config: ClassifierConfig = request.config
+    if config.training.muon and "muon" in request.given and not request.stored:
+        _check_has_kernels(learner, config)
+    if weights := transfer.weights_of(config):
+        details["pretrained"] = weights.name
     description = request.description(
         dataset=dataset.name,
         class_names=dataset.class_names,
         **learner.details(),
         **details,
+        plugins=_plugins_of(learner),
         layers=layer_table(learner.init),
         published=request.published(config.training.total_steps(len(dataset.train)), dataset.name),
     )
@@ -146,11 +182,14 @@ def train_learner(
     def conclude_all(variables: Variables, tested: dict[str, np.ndarray]) -> dict[str, Any]:
         figures, run = dict(conclude(variables, tested)) if conclude else {}, as_run(variables)
         if tested:
-            figures |= intervals(learner.kind, learner.scored(tested, test_groups), "test_")
+            figures |= intervals(learner.kind, learner.scored(tested, test_groups), task.prefix)
         if config.output.figures and probes.has_routing(run):
             figures["routing_diagnostics"] = [probes.routing_diagnostics(run, dataset.test)]
         if config.output.figures and words.apply_to(run):
             figures["words_of_each_class"] = words.words_of_each_class(run, dataset.test)
+        if weights:
+            notes = [*figures.get("notes", ()), _PRETRAINED.format(weights.name)]
+            figures |= {"notes": notes, "pretrained": weights.name}
         return figures | kept_warnings()
 
     def present(trained: Trained, tested: dict[str, np.ndarray]) -> None:
@@ -162,21 +201,39 @@ def train_learner(
         finish(trained.directory, trained.result, draw if config.output.figures else None)
 
     trained = train(
-        task or learner.task(dataset),
+        task,
         config.training,
         request.directory,
-        description=description,
+        description=dataclasses.replace(description, splits=splits, is_complete=is_complete),
         conclude=conclude_all,
         present=present,
         is_presented=config.output.is_presented,
     )
     result = trained.result
-    figures = {name[5:]: x for name, x in result.items() if name.startswith("test_")}
-    tested = (
-        f"{counted(result['test_examples'], 'example')} of {details.get('title', dataset.name)}"
-    )
-    say(f"Test {learner.kind.summary(figures)} on {tested}")
+    prefix = task.prefix
+    figures = {
+        name.removeprefix(prefix): x for name, x in result.items() if name.startswith(prefix)
+    }
+    tested = f"{counted(figures['examples'], 'example')} of {details.get('title', dataset.name)}"
+    say(f"{prefix[:-1].title()} {learner.kind.summary(figures)} on {tested}")
     if "title" in details:
         say(headline_table(learner.kind, figures))
     say(f"Run directory: {trained.directory} (see report.html)")
     return FinishedRun(as_run(trained.variables), learner, result, trained.directory)
+
+
+def _plugins_of(learner: Learner) -> dict[str, str]:
+    named = learner.details()
+    return TASKS.plugin(named["task"]) | INPUTS.plugin(named["input"])
+
+
+def _check_has_kernels(learner: Learner, config: ClassifierConfig) -> None:
+    params, weights = (
+        jax.eval_shape(learner.init, jax.random.key(0))["params"],
+        transfer.weights_of(config),
+    )
+    fixed = MODELS.spec(config.network.model).backbone if weights and not weights.rate else ()
+    if not has_kernels({name: x for name, x in params.items() if not name.startswith(fixed)}):
+        raise CapsjaxError(
+            "--muon has no effect, as this model trains no convolution. Leave it out."
+        )

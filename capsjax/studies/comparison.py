@@ -9,15 +9,13 @@ from capsjax.analysis.gallery import Gallery
 from capsjax.config import Config, option
 from capsjax.console import say
 from capsjax.data import Dataset
-from capsjax.storage.directory import RunDirectory
+from capsjax.storage.directory import RunDirectory, edited
 from capsjax.storage.logs import read_metrics
 from capsjax.studies.classifier import (
     ClassifierConfig,
     FinishedRun,
-    build_classifier,
-    train_learner,
+    train_on,
 )
-from capsjax.studies.data import announce
 from capsjax.studies.finishing import record, run_directory
 from capsjax.studies.study import Request
 from capsjax.tables import as_table
@@ -61,9 +59,12 @@ class Comparison:
         """Trains or resumes the run in the folder `name`: the study's, but for these settings."""
         say(f"\n{name}")
         request = self.request.variant(self.directory.path / name, **settings)
-        dataset = dataset or self.dataset
-        announce(dataset)
-        self.runs[name] = train_learner(request, dataset, build_classifier(request.config, dataset))
+        plugins = request.config.plugin_checksums()
+        if request.stored and (names := edited(request.stored, plugins)):
+            say(f"The code of the {names[0]} has changed, so this run starts afresh.")
+            place = self.directory.path / f"{name}-{'-'.join(x[:8] for x in plugins.values())}"
+            request = self.request.variant(place, **settings)
+        self.runs[name] = train_on(request, dataset or self.dataset)
         return self.runs[name]
 
     def rows(self) -> list[dict[str, Any]]:
@@ -90,7 +91,8 @@ class Comparison:
             details = {name: stored.require_config()[name] for name in ("layers", "class_names")}
             details["task"] = self.runs[main].run.details["task"]
             published = self.request.published(result["steps"], self.dataset.name)
-            details |= {"main_run": main, "runs": list(self.runs), "published": published}
+            folders = [each.directory.path.name for each in self.runs.values()]
+            details |= {"main_run": stored.path.name, "runs": folders, "published": published}
             self.directory.write_config(
                 self.request.description(dataset=self.dataset.name, **details)
             )
@@ -117,6 +119,6 @@ class Comparison:
 @contextlib.contextmanager
 def comparison(request: Request[Any], dataset: Dataset) -> Iterator[Comparison]:
     """Takes the study's directory, refusing one that is in use or holds another study."""
-    request.warn_of_ignored_flags()
+    request.refuse_ignored_flags()
     with run_directory(request, dataset=dataset.name) as directory:
         yield Comparison(request, dataset, directory)

@@ -18,17 +18,11 @@ def load_requested(request: Request[C], *, whole_test: bool = False) -> tuple[Re
     data = DataConfig.from_dict(request.config.to_dict())
     data = data.override(eval_examples=None) if whole_test else data
     # A cluster job, or a user who chose the data, must never spend hours on a sample.
-    may_use_sample = (
-        data.dataset == "mnist"
-        and request.preset == "quick"
-        and "dataset" not in request.given
-        and not data.data_dir
-        and jax.process_count() == 1
-    )
-    if not may_use_sample:
+    is_open = request.preset == "quick" and "dataset" not in request.given and not data.data_dir
+    if not is_open or data.dataset not in ("mnist", SAMPLE) or jax.process_count() > 1:
         return request, load_dataset(data)
 
-    sampled = request.variant(request.workdir, dataset=SAMPLE)
+    sampled = request.supplying({"dataset": SAMPLE})
     started_on = _dataset_of(request) or _dataset_of(sampled)
     if started_on == SAMPLE:
         reason = "This run was started without MNIST, and a run never changes its data."

@@ -22,6 +22,8 @@ from capsjax.tables import as_table
 from capsjax.tasks.uncertainty import headline_table
 from capsjax.training import parallel
 
+SEVERAL = "study"
+"""The name of such a directory, which keeps it apart from that of a single run."""
 _ONE_RUN = {"seeds": 1, "baseline": False}
 
 
@@ -40,16 +42,19 @@ class _Slot(NamedTuple):
 def run_evidence(request: Request[OwnConfig]) -> dict[str, Any]:
     """Trains or resumes every run, and writes one result and one report for them all."""
     data = request.config.data
-    first = make_plan(request.variant(None, **_ONE_RUN, fold=data.fold or (data.folds and 1)))
-    # A name of its own keeps a study out of a single run's directory, and the reverse.
-    whole = dataclasses.replace(request, study=dataclasses.replace(request.study, name="study"))
+    stored = request.stored or {}
+    place = RunDirectory(request.directory).path / stored["main_run"] if "runs" in stored else None
+    first = make_plan(request.variant(place, **_ONE_RUN, fold=data.fold or (data.folds and 1)))
+    if first.task.test is first.task.validation:
+        raise CapsjaxError("A study compares figures of a test split. Raise --test_fraction.")
+    whole = dataclasses.replace(request, study=dataclasses.replace(request.study, name=SEVERAL))
     whole = whole.supplying(first.request.supplied)
     whole = dataclasses.replace(whole, workdir=whole.directory_for(first.task.data_fingerprint))
     slots = _slots(whole.config)
     models = list(dict.fromkeys(slot.model for slot in slots))
     summary = first.summary | {"Study": f"{counted(len(slots), 'run')}: {_design(whole.config)}"}
+    whole.refuse_ignored_flags()
     say_summary(summary)
-    whole.warn_of_ignored_flags()
     if not _has_folds(whole.config):
         doubt_test_split(first.data)
     details = {
@@ -77,7 +82,7 @@ def run_evidence(request: Request[OwnConfig]) -> dict[str, Any]:
             )
             for model in models
         ]
-        result = _result(whole.config, first, pools)
+        result = _result(whole.config, pools)
         parallel.from_leader(lambda: directory.write_config(whole.description(**details)))
         draw = _drawing(directory, pools, first.data.dataset.test, details["task"])
         record(directory, result, draw if whole.config.output.figures else None)
@@ -112,7 +117,9 @@ def _train(
 ) -> Member:
     say(f"\n{slot.name}")
     own = request.variant(directory.path / slot.name, **_ONE_RUN, **slot._asdict())
-    plan = plan or make_plan(own)
+    if own.stored and not (plan and plan.request.stored):
+        plan = None
+    plan = plan or make_plan(own, _sibling(directory, slot) if request.stored else None)
     plan = plan._replace(request=dataclasses.replace(plan.request, workdir=own.workdir))
     test = plan.data.dataset.test
     if _has_folds(request.config) and (absent := plan.data.kind.absent(test)):
@@ -124,9 +131,17 @@ def _train(
     return Member(slot.name, slot.fold, finished.result, scored, labels_of(test))
 
 
-def _result(config: OwnConfig, first: Plan, pools: list[Pool]) -> dict[str, Any]:
+def _sibling(directory: RunDirectory, slot: _Slot) -> RunDirectory | None:
+    """A run of the study that has begun, and that is of the same fold if any is."""
+    runs = (RunDirectory(directory.path / name) for name in directory.require_config()["runs"])
+    begun = [(stored["config"]["fold"], run) for run in runs if (stored := run.read_config())]
+    return min(begun, key=lambda each: each[0] != slot.fold, default=(0, None))[1]
+
+
+def _result(config: OwnConfig, pools: list[Pool]) -> dict[str, Any]:
     own = pools[0]
-    result = own.result() | first.caveats
+    result: dict[str, Any] = own.result() | {"notes": [*own.members[0].result.get("notes", ())]}
+    result |= {x: own.members[0].result[x] for x in own.members[0].result.keys() & {"pretrained"}}
     result |= {"folds": len(own.by_fold), "seeds": config.evidence.seeds}
     if len(own.members) > 1:
         over = "Each example is tested once for each seed. " * _has_folds(config)
@@ -135,7 +150,7 @@ def _result(config: OwnConfig, first: Plan, pools: list[Pool]) -> dict[str, Any]
             + " Tables of classes and curves are of the first seed." * (config.evidence.seeds > 1)
         )
     if _has_folds(config):
-        groups = own.units if config.data.group_column else None
+        groups = own.units if own.units < result["test_examples"] else None
         doubt_size(own.kind, result["test_examples"], groups)
     if len(pools) > 1 and own.headlines:
         result |= compared(*pools)

@@ -41,8 +41,8 @@ def inspect(request: Request[InspectConfig]) -> dict[str, Any]:
     outputs = Outputs([config.data.data_dir, config.data.labels], config.sheet.overwrite)
     outputs.check(config.sheet.output, _is_a_sheet)
     plan = make_plan(request)
+    plan.request.refuse_ignored_flags()
     say_summary(plan.summary)
-    request.warn_of_ignored_flags()
     if not config.data.folds:
         doubt_test_split(plan.data)
     outputs.write(config.sheet.output, _sheet(plan), _is_a_sheet)

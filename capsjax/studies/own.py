@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from capsjax.studies.evidence import run_evidence
+from capsjax.studies.evidence import SEVERAL, run_evidence
 from capsjax.studies.planning import FittingConfig, OwnConfig, make_plan, train_plan
 from capsjax.studies.study import Request, Study
 from capsjax.studies.summary import doubt_test_split, say_summary
@@ -15,8 +15,8 @@ def run_own(request: Request[OwnConfig]) -> dict[str, Any]:
     if request.config.has_several_runs:
         return run_evidence(request)
     plan = make_plan(request)
+    plan.request.refuse_ignored_flags()
     say_summary(plan.summary)
-    plan.request.warn_of_ignored_flags()
     doubt_test_split(plan.data)
     return train_plan(plan).result
 
@@ -33,4 +33,5 @@ STUDY = Study(
     builds_on={"best": "quick"},
     run=run_own,
     program="capsjax train",
+    name_of_several=SEVERAL,
 )

@@ -8,31 +8,38 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from capsjax.config import Config, Settings, as_flags, option
-from capsjax.console import say, warn
+from capsjax.console import say
 from capsjax.data import labels_of
 from capsjax.data.own import OWN, OwnDataConfig
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run, load
+from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS
-from capsjax.models import MODELS
-from capsjax.models.network import Weights, check_suits
+from capsjax.models import MODELS, NetworkConfig
+from capsjax.models.network import check_suits
 from capsjax.registry import Choosing
+from capsjax.storage.directory import RunDirectory
 from capsjax.studies import best, transfer
-from capsjax.studies.classifier import ClassifierConfig, FinishedRun, build_learner, train_learner
+from capsjax.studies.classifier import (
+    ClassifierConfig,
+    FinishedRun,
+    build_learner,
+    train_learner,
+    with_its_length,
+)
 from capsjax.studies.study import Request
 from capsjax.studies.summary import summary_of
-from capsjax.tasks import TASKS, Learner
-from capsjax.tasks.preparing import OwnData, load_own
+from capsjax.tasks import TASKS, Learner, LossConfig
+from capsjax.tasks.preparing import Earlier, OwnData, load_own
 from capsjax.training import Task
 
 _EPOCHS, _FEWEST_STEPS = 10, 400
 _FEWEST_STEPS_BETWEEN_VALIDATIONS, _MOST = 50, 2000
-_PATIENCE = 5
 _NO_TEST_SPLIT = (
-    "The data have no test split. These figures are of the validation split, which also chose the "
-    "checkpoint, so they are a little optimistic."
+    "There is no test split, and so no test figure. The validation split chose the checkpoint, so "
+    "its figures are a little optimistic."
 )
-_PRETRAINED = "This model was pretrained ({}). Compare it only with others that were."
+_OF_SOME_TASKS = {*LossConfig().to_dict(), "class_weights", "multi_label"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +50,10 @@ class FittingConfig(Config):
         None, "'balanced', or a weight for some classes, such as cat=3,dog=0.5."
     )
     init_from: str | None = option(
-        None, "A run whose network and weights to start from. Classes may be new.", identity=False
+        None,
+        "A run whose network and weights to start from. Classes may be new.",
+        identity=False,
+        is_path=True,
     )
     freeze_stem: bool = option(
         False, "Keep the layers before the primary capsules fixed: that run's, or the --backbone."
@@ -71,9 +81,8 @@ class KindsConfig(Choosing):
 
     REGISTRIES: ClassVar = {"input": INPUTS, "task": TASKS}  # the later one's settings win
 
-    # A run records both on their own, however they were chosen.
-    task: str | None = option(None, "By default it is told from the data.", identity=False)
-    input: str | None = option(None, "By default it is told from the data.", identity=False)
+    task: str | None = option(None, "By default it is told from the data.")
+    input: str | None = option(None, "By default it is told from the data.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,9 +101,15 @@ class OwnConfig(ClassifierConfig):
         return all_folds or self.evidence.seeds > 1 or self.evidence.baseline
 
     def ignored(self) -> dict[str, str]:
-        if not self.evidence.baseline or self.network.model not in MODELS:
-            return super().ignored()
-        return self.ignored_by_all([{}, {"model": MODELS.spec(self.network.model).twin}])
+        model, task = self.network.model, self.kinds.task
+        twins = (
+            [{"model": MODELS.spec(model).twin}]
+            if self.evidence.baseline and model in MODELS
+            else []
+        )
+        reads = TASKS.spec(task).reads if task and task in TASKS else None
+        unread = () if reads is None else _OF_SOME_TASKS - {*reads}
+        return self.ignored_by_all([{}, *twins]) | dict.fromkeys(unread, f"--task={task}")
 
 
 class Plan(NamedTuple):
@@ -122,38 +137,34 @@ class Plan(NamedTuple):
             return data.dataset
         return os.path.basename(os.path.abspath(data.data_dir or data.labels))
 
-    @property
-    def caveats(self) -> dict[str, Any]:
-        """The entries of `result.json` that a reader must know beside the figures."""
-        dataset, weights = self.data.dataset, _weights_of(self.request.config)
-        notes = [_NO_TEST_SPLIT] if dataset.test is dataset.validation else []
-        if not weights:
-            return {"notes": notes}
-        return {"notes": [*notes, _PRETRAINED.format(weights.name)], "pretrained": weights.name}
 
-
-def train_plan(plan: Plan, **details: Any) -> FinishedRun:
-    """Trains or resumes the run. `details` are stored in its `config.json`."""
+def train_plan(plan: Plan) -> FinishedRun:
+    """Trains or resumes the run."""
     request, data, learner, task, summary = plan
+    notes = [_NO_TEST_SPLIT] if task.test is task.validation else []
 
     def conclude(_: Any, tested: dict[str, np.ndarray]) -> dict[str, Any]:
         kept, targets = learner.predictions_in(tested), labels_of(data.dataset.test)
-        return data.kind.conclusions(kept, targets) | plan.caveats
+        return data.kind.conclusions(kept, targets) | {"notes": notes}
 
-    details |= {"summary": summary, "title": plan.title}
-    groups = data.test_groups
-    finished = train_learner(request, data.dataset, learner, task, conclude, groups, **details)
-    if data.dataset.test is data.dataset.validation:
-        say(_NO_TEST_SPLIT)
+    details: Any = {"summary": summary, "title": plan.title, "splits": data.splits}
+    finished = train_learner(
+        request, data.dataset, learner, task, conclude, test_groups=data.test_groups, **details
+    )
+    for note in notes:
+        say(note)
     return finished
 
 
-def make_plan(request: Request[Any]) -> Plan:
-    """Reads the data and decides everything."""
+def make_plan(request: Request[Any], sibling: RunDirectory | None = None) -> Plan:
+    """Reads the data, and decides all that neither the flags nor a stored run have.
+
+    A new run of a stored study reads and splits the data as its `sibling` there does.
+    """
+    if request.stored:
+        return _stored_plan(request)
     fitting = request.config.fitting
-    if "backbone" in request.given:
-        request = request.supplying({"model": "resnet"})
-    if fitting.freeze_stem and not (fitting.init_from or _weights_of(request.config)):
+    if fitting.freeze_stem and not (fitting.init_from or transfer.weights_of(request.config)):
         raise CapsjaxError(
             "--freeze_stem keeps trained layers, so it needs --init_from or --backbone."
         )
@@ -162,53 +173,102 @@ def make_plan(request: Request[Any]) -> Plan:
     source = load(fitting.init_from) if fitting.init_from else None
     if source:
         request = request.supplying(transfer.inherited_settings(source))
-    data = _fitted_data(request.config, source)
+    if sibling:
+        request = request.supplying(_of_the_data(sibling.require_config()["config"]))
+    data = _read(request.config, source, sibling)
+    request, chosen = _chosen_for(request, data)
+    learner = build_learner(request.config, data.input, data.kind)
+    task = transfer.on_backbone(_started(learner, data, request.config, source), request.config)
+    # Paths are no part of a run's identity, so the data themselves tell two default runs apart.
+    request = dataclasses.replace(request, workdir=request.directory_for(task.data_fingerprint))
+    flags = f"{' '.join(as_flags(chosen))} (pass any flag to override it)"
+    summary = summary_of(data, "task" in request.given) | {"Chosen": flags}
+    return Plan(request, data, learner, task, summary)
+
+
+def _stored_plan(request: Request[Any]) -> Plan:
+    """Everything is as the run has it. Only the examples themselves are read again."""
+    assert request.stored
+    config, stored = request.config, request.stored
+    if "runs" in stored:
+        raise CapsjaxError(f"{request.workdir} holds a study of several runs, and this is one run.")
+    data = _read(config, None, RunDirectory(request.directory))
+    learner = build_learner(config, data.input, data.kind)
+    task = learner.task(data.dataset)
+    if source := config.fitting.init_from:
+        if not stored["config"]["init_from"] or not _is_at(stored["config"]["init_from"], source):
+            raise CapsjaxError(
+                f"The run in {request.workdir} did not start from --init_from={source}. Leave it "
+                "out, or pass another --workdir."
+            )
+        task = transfer.continued(
+            task,
+            stored["data_fingerprint"],
+            config,
+            lambda: _started(learner, data, config, load(source)),
+        )
+    summary = stored.get("summary", {}) | summary_of(data, task_is_given=True)
+    return Plan(request, data, learner, transfer.on_backbone(task, config), summary)
+
+
+def _is_at(stored: str, given: str) -> bool:
+    """Whether `given` is the run that was at `stored`, or that one has moved."""
+    return stored == given or not RunDirectory(stored).read_config()
+
+
+def _of_the_data(settings: Settings) -> Settings:
+    names = [
+        x.name for each in (OwnDataConfig(), KindsConfig()) for x, _ in each.options(unchosen=True)
+    ]
+    return {name: settings[name] for name in names if name in settings}
+
+
+def _read(config: OwnConfig, source: Run | None, like: RunDirectory | None) -> OwnData:
+    """The data, with their input and task fitted to them, or else as the run `like` has those."""
+    settings = {**config.to_dict(), **config.kinds.entry_options}
+    theirs, earlier, seen = source.input if source else None, None, None
+    if source and (splits := RunDirectory(source.details["directory"]).read_splits()):
+        seen = splits.checksums()
+    if like:
+        run = rebuild(like.require_config(), {})
+        earlier = Earlier(like, run.input, run.task, run.config["fold"] == config.data.fold)
+    data = load_own(config.data, settings, source=theirs, seen=seen, earlier=earlier)
+    if earlier and earlier.has_same_splits:
+        return data
+    input = data.input.fitted(data.dataset.train, config.augmentation, theirs)
+    return data._replace(input=input, kind=data.kind.fitted(data.dataset))
+
+
+def _started(learner: Learner, data: OwnData, config: OwnConfig, source: Run | None) -> Task:
+    task, names = learner.task(data.dataset), data.dataset.class_names
+    freeze = config.fitting.freeze_stem
+    return transfer.continuing(task, source, config, names, freeze) if source else task
+
+
+def _chosen_for(request: Request[Any], data: OwnData) -> tuple[Request[Any], Settings]:
+    """The request with the settings that suit the data, and those of them that are news."""
     kinds = {"task": TASKS.name_of(type(data.kind)), "input": INPUTS.name_of(type(data.input))}
     request = request.supplying({**kinds, "layout": data.layout, **data.account.settings})
-    given = {**request.supplied, **request.given}
+    given = {**request.supplied, **request.shared, **request.given}
     recipe = _recipe(request, given, data)
     request = request.supplying(recipe)
     model = request.config.network.model
     check_suits(model, data.input.scale.input_shape, data.input.noun, is_dense=data.kind.is_dense)
     chosen = {**_fitting_settings(request.config, given, data), **recipe}
-    request = request.supplying(chosen)
-
-    learner = build_learner(request.config, data.input, data.kind)
-    task, class_names = learner.task(data.dataset), data.dataset.class_names
-    if source:
-        task = transfer.continuing(task, source, request.config, class_names, fitting.freeze_stem)
-    if weights := _weights_of(request.config):
-        task = transfer.on_backbone(task, weights, request.config)
-    # Paths are no part of a run's identity, so the data themselves tell two default runs apart.
-    request = dataclasses.replace(request, workdir=request.directory_for(task.data_fingerprint))
-    flags = " ".join(as_flags({name: x for name, x in chosen.items() if name not in given}))
-    summary = summary_of(data, "task" in request.given) | {
-        "Chosen": f"{flags} (pass any flag to override it)"
-    }
-    return Plan(request, data, learner, task, summary)
-
-
-def _weights_of(config: OwnConfig) -> Weights | None:
-    find = MODELS.spec(config.network.model).weights
-    return find(config.to_dict()) if find else None
-
-
-def _fitted_data(config: OwnConfig, source: Run | None) -> OwnData:
-    settings = {**config.to_dict(), **config.kinds.entry_options}
-    theirs = source.input if source else None
-    data = load_own(config.data, settings, source=theirs)
-    input = data.input.fitted(data.dataset.train, config.augmentation, theirs)
-    return data._replace(input=input, kind=data.kind.fitted(data.dataset))
+    request = with_its_length(request.supplying(chosen), data.dataset)
+    # The line is for copying, so it has no flag that would be refused.
+    unsaid = given.keys() | request.config.ignored().keys()
+    return request, {name: x for name, x in chosen.items() if name not in unsaid}
 
 
 def _recipe(request: Request[Any], given: Settings, data: OwnData) -> Settings:
     """What `--preset=best` adds."""
     if request.preset != "best":
         return {}
-    model = given.get("model", best.MODELS[0])
+    model = request.config.network.model
+    model = best.MODELS[0] if model == NetworkConfig.model and "model" not in given else model
     if not (best.suits(data) and model in best.MODELS):
-        warn(best.UNSUITED)
-        return {}
+        raise CapsjaxError(best.UNSUITED)
     recipe = best.recipe(data.input.scale.input_shape, len(data.dataset.train), given)
     return {"model": model, **_without_overruled_steps(recipe, given)}
 
@@ -220,8 +280,6 @@ def _fitting_settings(config: OwnConfig, given: Settings, data: OwnData) -> Sett
     epoch = math.ceil(len(data.dataset.train) / config.training.batch_size)
     chosen["steps"] = max(chosen.pop("epochs", _EPOCHS) * epoch, _FEWEST_STEPS)
     chosen["checkpoint_every"] = min(max(epoch, _FEWEST_STEPS_BETWEEN_VALIDATIONS), _MOST)
-    if data.dataset.validation:
-        chosen.setdefault("patience", _PATIENCE)
     chosen |= {**data.kind.data_settings(), **data.input.shape_settings()}
     return _without_overruled_steps(chosen, given)
 

@@ -1,19 +1,22 @@
 """What a file in `experiments/` declares, and what one call of it asks for."""
 
 import dataclasses
-import hashlib
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from capsjax.config import Config, Settings
-from capsjax.console import keeping_warnings, warn
+from capsjax.console import keeping_warnings
 from capsjax.errors import CapsjaxError
-from capsjax.registry import Choosing, Spec
 from capsjax.storage.directory import Description, RunDirectory
 from capsjax.studies.published import Published, differences, matching
+from capsjax.studies.settings import known, model_chosen_by, resolved, stacked, with_absolute_paths
 
 C = TypeVar("C", bound=Config)
+DEFAULT_PRESET = "quick"
+# These are asked of one start, and a later one does not inherit them.
+_OF_ONE_START = ("profile", "offline")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Study(Generic[C]):
         published_data: the name that a run on the papers' data gives it, if not the study's.
         program: what runs it, if it is not a module in `experiments/`.
         builds_on: for a preset, another whose `preset_overrides` of models and rules it takes.
+        name_of_several: what it calls a directory of several runs, if that is not its `name`.
     """
 
     name: str
@@ -44,50 +48,52 @@ class Study(Generic[C]):
     published_data: str | None = None
     program: str | None = None
     builds_on: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    name_of_several: str | None = None
 
     def request(
         self,
-        preset: str = "quick",
+        preset: str | None = None,
         workdir: str | os.PathLike | None = None,
         command: str | None = None,
         **given: Any,
     ) -> "Request[C]":
-        """The preset with the `given` options on top."""
+        """The `given` options, on top of the run in `workdir` if there is one, or else the preset.
+
+        Raises:
+            CapsjaxError: if any of them conflicts with that run.
+        """
+        given = with_absolute_paths(self.config(), given)
         workdir = os.fspath(workdir) if workdir else None
-        return Request(self, self.resolve(preset, given), preset, given, workdir, command)
+        stored = self.run_in(workdir)
+        if not stored:
+            if (preset := preset or DEFAULT_PRESET) not in self.presets:
+                names = ", ".join(self.presets)
+                raise CapsjaxError(f"--preset must be one of {names}, not {preset}.")
+            return Request(self, self.config(), preset, given, workdir, command).supplying({})
+        if preset not in (None, its := stored.get("preset", DEFAULT_PRESET)):
+            raise CapsjaxError(
+                f"{workdir} holds a run with other settings: --preset is {its} there but {preset} "
+                "here.\nLeave it out to resume that run, or pass another --workdir."
+            )
+        typed = {name: x for name, x in stored.get("typed", {}).items() if x is not None}
+        given = stacked(self.config(), self.lent(typed), given)
+        request = Request(self, self.config(), its, given, workdir, command, stored=stored)
+        return request.supplying({}).checked()
 
     def resolve(self, preset: str, above: Settings) -> C:
-        """The options of a run. Each of these layers overrides those before it.
+        """The options of the preset, with those `above` it. A stored run's preset may be gone."""
+        base, start = self.builds_on.get(preset, preset), self.presets.get(preset, {})
+        return resolved(self.config, preset, base, start, self.adjustments, above)
 
-        1. The built-in defaults, and then the `defaults` of the chosen model, rule and so on.
-        2. The preset.
-        3. The `overrides` of what was chosen, and the study's `adjustments`.
-        4. `above`: what is inherited from another run, fitted to the data, or given as flags.
-        """
-        if preset not in self.presets:
-            raise CapsjaxError(f"--preset must be one of {', '.join(self.presets)}, not {preset}.")
-        config = self.config().override(**self.presets[preset])
-        # A model may bring a rule with it, so the rule is known only after the model's overrides.
-        for spec in _chosen_specs(config.override(**above)):
-            config = type(config).from_dict({**config.to_dict(), **spec.overrides})
-        specs, config = _chosen_specs(config.override(**above)), self.config()
-        base = self.builds_on.get(preset, preset)
-        layers = [
-            *(spec.defaults for spec in specs),
-            self.presets[preset],
-            *(spec.overrides for spec in specs),
-            *(spec.preset_overrides.get(base, {}) for spec in reversed(specs)),
-        ]
-        known = {field.name for field, _ in config.options(unchosen=True)}
-        for layer in layers:
-            config = config.override(**{name: x for name, x in layer.items() if name in known})
-        for condition, settings in self.adjustments:
-            if (
-                condition.items()
-                <= (config.override(**above).to_dict() | {"preset": preset}).items()
-            ):
-                config = config.override(**settings)
-        return config.override(**above)
+    def run_in(self, workdir: str | None) -> Settings | None:
+        """The `config.json` in `workdir`, if it holds a run of this study."""
+        stored = RunDirectory(workdir).read_config() if workdir else None
+        is_own = stored and stored["experiment"] in (self.name, self.name_of_several)
+        return stored if is_own else None
+
+    def lent(self, stored: Settings) -> dict[str, Any]:
+        """Those of a run's settings that a later start takes from it."""
+        return {k: x for k, x in known(self.config(), stored).items() if k not in _OF_ONE_START}
 
     def __call__(self, **options: Any) -> dict[str, Any]:
         """Runs the study from Python, with its flags as keywords."""
@@ -103,10 +109,12 @@ class Request(Generic[C]):
         study: which.
         config: its resolved options.
         preset: where they started.
-        given: those that the user set.
+        given: those that the user set, now or at an earlier start of the run.
         workdir: the run directory, if the user named one.
         command: the command line, if there was one.
         supplied: options inherited from another run or fitted to the data. `given` ones win.
+        stored: the `config.json` in `workdir`, if a run is there. Only `given` options win over it.
+        shared: what a new run in a stored study has of it, in place of today's defaults.
     """
 
     study: Study[C]
@@ -116,23 +124,43 @@ class Request(Generic[C]):
     workdir: str | None
     command: str | None
     supplied: Settings = dataclasses.field(default_factory=dict)
+    stored: Settings | None = None
+    shared: Settings = dataclasses.field(default_factory=dict)
 
     def variant(self, workdir: str | os.PathLike | None, **settings: Any) -> "Request[C]":
         """This request in another directory, as if the user had given these options too."""
-        given, workdir = {**self.given, **settings}, os.fspath(workdir) if workdir else None
-        return dataclasses.replace(self, given=given, workdir=workdir).supplying({})
+        given = stacked(self.config, self.given, settings)
+        workdir = os.fspath(workdir) if workdir else None
+        place: Any = {"workdir": workdir, "stored": self.study.run_in(workdir)}
+        other = dataclasses.replace(self, given=given, shared=self._unlike_today, **place)
+        return other.supplying({}).checked()
 
     def supplying(self, settings: Settings) -> "Request[C]":
         """This request with these options too, wherever it has none given or supplied yet."""
-        supplied = {**settings, **self.supplied}
-        config = self.study.resolve(self.preset, {**supplied, **self.given})
+        study, supplied = self.study, {**settings, **self.supplied}
+        kept = study.lent(self.stored["config"]) if self.stored else self.shared
+        above = stacked(self.config, supplied, kept, self.given)
+        config = study.resolve(self.preset, above)
+        is_open = "model" not in {*above, *study.presets.get(self.preset, {})}
+        if is_open and (model := model_chosen_by(config, self.given)):
+            config = study.resolve(self.preset, {**model, **above})
         return dataclasses.replace(self, config=config, supplied=supplied)
 
-    def warn_of_ignored_flags(self) -> None:
+    def checked(self) -> "Request[C]":
+        """This request, unless it conflicts with the run in its directory."""
+        if self.stored and self.workdir:
+            RunDirectory(self.workdir).check_same_settings(self.stored, self.config)
+        return self
+
+    def refuse_ignored_flags(self) -> None:
         """Names each option that the user gave and that has no effect."""
-        for name, choice in self.config.ignored().items():
-            if name in self.given:
-                warn(f"--{name} has no effect with {choice}.")
+        # A run that has begun with such a flag is still resumed by its own command.
+        new = self.given.keys() - (self.stored or {}).get("typed", {}).keys()
+        faults = [
+            f"--{k} has no effect with {x}" for k, x in self.config.ignored().items() if k in new
+        ]
+        if faults:
+            raise CapsjaxError(f"{'; '.join(sorted(faults))}. Leave that out.")
 
     def published(self, steps: int, dataset: str) -> dict[str, Any] | None:
         """The paper's figure for this run, and any reasons not to compare the two."""
@@ -149,35 +177,30 @@ class Request(Generic[C]):
 
     def description(self, **details: Any) -> Description:
         """What the run's `config.json` is to hold."""
-        launch = {"preset": self.preset, "command": self.command}
+        before = self.stored or {}
+        launch = {
+            "preset": self.preset,
+            "command": self.command,
+            "typed": dict.fromkeys(before.get("typed", ())) | dict(self.given),
+            "chosen": sorted({*before.get("chosen", ()), *self.supplied}),
+        }
         return Description(self.study.name, self.config, launch | details)
 
-    @property
+    @functools.cached_property
     def directory(self) -> str:
         """The user's run directory, or else the default one."""
         return self.directory_for(None)
 
     def directory_for(self, data_fingerprint: str | None) -> str:
-        """`directory`, with a default that also depends on the data if their fingerprint is given.
+        """`directory`, with a default that also depends on the data if they have a fingerprint."""
+        return self.workdir or self.description(data_fingerprint=data_fingerprint).default_workdir
 
-        Flags without effect do not count. Format 1 counted them, and such a run is still found.
-        """
-        if self.workdir:
-            return self.workdir
-
-        def name(config: Config) -> str:
-            by_options = Description(self.study.name, config).default_workdir
-            digest = hashlib.sha256(f"{by_options} {data_fingerprint}".encode()).hexdigest()
-            return f"runs/{self.study.name}-{digest[:8]}" if data_fingerprint else by_options
-
-        ignored = self.given.keys() & self.config.ignored().keys()
-        if not ignored or RunDirectory(name(self.config)).read_config():
-            return name(self.config)
-        effective = {key: x for key, x in self.given.items() if key not in ignored}
-        usual = self.study.resolve(self.preset, {**self.supplied, **effective}).to_dict()
-        return name(self.config.override(**{key: usual[key] for key in ignored & usual.keys()}))
-
-
-def _chosen_specs(config: Config) -> list[Spec]:
-    sections = [config, *(x for _, x in config.entries() if isinstance(x, Config))]
-    return [spec for x in sections if isinstance(x, Choosing) for spec in x.chosen_specs()]
+    @property
+    def _unlike_today(self) -> Settings:
+        """The stored settings that the same flags and the same data would no longer give."""
+        if not self.stored:
+            return self.shared
+        then = self.study.lent(self.stored["config"])
+        chosen = {name: x for name, x in then.items() if name in self.stored.get("chosen", ())}
+        today = self.study.resolve(self.preset, stacked(self.config, chosen, self.given)).to_dict()
+        return {k: x for k, x in self.config.to_dict().items() if k in then and x != today.get(k)}

@@ -15,7 +15,6 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
 from capsjax.models import MODELS, NetworkConfig
 from capsjax.models.network import Weights
-from capsjax.studies.classifier import ClassifierConfig
 from capsjax.training import Task
 from capsjax.training.task import Variables
 
@@ -31,7 +30,7 @@ def inherited_settings(source: Run) -> Settings:
 
 
 def continuing(
-    task: Task, source: Run, config: ClassifierConfig, class_names: Sequence[str], freeze: bool
+    task: Task, source: Run, config: Any, class_names: Sequence[str], freeze: bool
 ) -> Task:
     """`task`, started from each module of `source` that fits. `freeze` fixes the backbone."""
     spec = MODELS.spec(config.network.model)
@@ -66,8 +65,26 @@ def continuing(
     )
 
 
-def on_backbone(task: Task, weights: Weights, config: ClassifierConfig) -> Task:
-    """`task`, with its backbone at its own rate, and pretrained unless another run supplies it."""
+def continued(task: Task, fingerprint: str, config: Any, start: Callable[[], Task]) -> Task:
+    """`continuing`, for a stored run. It needs its source only if it has no checkpoint yet."""
+    return dataclasses.replace(
+        task,
+        start_from=lambda fresh: start().start_from(fresh),  # type: ignore[misc]
+        optimizer=_slowing(config, 0) if config.fitting.freeze_stem else None,
+        data_fingerprint=f"{task.data_fingerprint}-{fingerprint.rpartition('-')[2]}",
+    )
+
+
+def weights_of(config: Any) -> Weights | None:
+    """The pretrained weights that the model of these options starts from, if any."""
+    find = MODELS.spec(config.network.model).weights
+    return find(config.to_dict()) if find else None
+
+
+def on_backbone(task: Task, config: Any) -> Task:
+    """`task`, with any backbone at its own rate, and pretrained unless another run supplies it."""
+    if not (weights := weights_of(config)):
+        return task
     (module,) = MODELS.spec(config.network.model).backbone
 
     def start_from(fresh: Variables) -> Variables:
@@ -83,7 +100,7 @@ def on_backbone(task: Task, weights: Weights, config: ClassifierConfig) -> Task:
     return dataclasses.replace(task, start_from=task.start_from or start_from, optimizer=optimizer)
 
 
-def _slowing(config: ClassifierConfig, rate: float) -> Callable[[optax.Schedule], Any]:
+def _slowing(config: Any, rate: float) -> Callable[[optax.Schedule], Any]:
     """The optimiser, with the backbone at this share of the rate. At 0 it needs no gradient."""
     backbone = MODELS.spec(config.network.model).backbone
     optimizer_at = config.training.optimizer_at

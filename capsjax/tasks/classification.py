@@ -29,6 +29,7 @@ THRESHOLD = 0.5
 
 _FEWEST_STEPS_TO_DIAGNOSE = 30
 _FIRST_SPREAD, _LAST_SPREAD = 0.2, 0.9
+_FEWEST_SPREAD_STEPS = 300
 _SAMPLED_EXAMPLES = 1024
 
 
@@ -39,8 +40,12 @@ class LossConfig(Config):
     class_loss: str = option(
         "margin", "The loss on the class capsules.", choices=("margin", "spread")
     )
-    spread_steps: int = option(
-        300, "Steps over which the spread loss's margin rises from 0.2 to 0.9.", at_least=1
+    spread_steps: int | None = option(
+        None,
+        "Steps over which the spread loss's margin rises from 0.2 to 0.9. By default a sixth of "
+        f"the run, and at least {_FEWEST_SPREAD_STEPS}.",
+        at_least=1,
+        identity=False,
     )
     reconstruction_weight: float = option(0.0005, "Of the summed squared error.", at_least=0)
     m_plus: float = option(0.9, "The margin for classes that are present.", above=0, at_most=1)
@@ -49,6 +54,15 @@ class LossConfig(Config):
     average_margin: bool = option(
         False, "Halve the margin loss and average it over classes, as the authors' code does."
     )
+
+    def ignored(self) -> dict[str, str]:
+        of_margin = ("m_plus", "m_minus", "down_weight", "average_margin")
+        unread = of_margin if self.class_loss == "spread" else ("spread_steps",)
+        return dict.fromkeys(unread, f"--class_loss={self.class_loss}")
+
+    def for_a_run_of(self, steps: int) -> Settings:
+        """The options that depend on the length of the run."""
+        return {"spread_steps": max(steps // 6, _FEWEST_SPREAD_STEPS)}
 
     def margin(self, scores: Array, targets: Array) -> Array:
         """The margin loss under these options."""
@@ -150,7 +164,7 @@ class ClassificationTask(TaskKind):
                 return {"loss": optax.sigmoid_binary_cross_entropy(logits, present).sum(-1)}
             return {"loss": optax.softmax_cross_entropy(logits, present)}
         if config.class_loss == "spread":
-            progress = jnp.minimum(step / config.spread_steps, 1)
+            progress = jnp.minimum(step / (config.spread_steps or _FEWEST_SPREAD_STEPS), 1)
             margin = _FIRST_SPREAD + (_LAST_SPREAD - _FIRST_SPREAD) * progress
             loss = spread_loss(scores, present, margin=margin)
         else:

@@ -1,7 +1,6 @@
 """From a user's files to a data set with three splits, for whichever input and task they hold."""
 
 import dataclasses
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ from etils import epath
 
 from capsjax.config import Settings
 from capsjax.console import counted
-from capsjax.data import Dataset, decoding, doubts, grouping, splitting
-from capsjax.data.decoding import checksums_of
+from capsjax.data import Dataset, doubts, splitting
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -18,41 +16,39 @@ from capsjax.data.labelled import (
     Found,
     Labelled,
     NothingFound,
-    listed,
-    natural_order,
 )
 from capsjax.data.own import OwnDataConfig, SourceConfig, find_examples
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input, input_for
 from capsjax.registry import restored
+from capsjax.storage.directory import RunDirectory
+from capsjax.storage.splits import Places, StoredSplits, Survey
+from capsjax.tasks import dividing
 from capsjax.tasks.base import TASKS, TaskKind
 from capsjax.tasks.classification import THRESHOLD, ClassificationTask
 
 
-class Divided(NamedTuple):
-    """Decoded examples, split.
+class Earlier(NamedTuple):
+    """A stored run on the same data, with its fitted input and task.
 
     Attributes:
-        kind: the task, with the names of the classes.
-        targets: of all the examples.
-        places: the indices of each split's examples.
-        fingerprint: the number of training examples, and a checksum of all but the test split.
-        units: for each example, a number that it shares with its group and its copies.
+        has_same_splits: false for another fold of its study, which shares only the folds.
     """
 
-    decoded: decoding.Decoded
+    directory: RunDirectory
+    input: Input
     kind: TaskKind
-    targets: np.ndarray
-    places: splitting.Places
-    fingerprint: str
-    units: np.ndarray
+    has_same_splits: bool = True
 
 
 class OwnData(NamedTuple):
     """A user's data, the input and the task that they are for, and the layout of any arrays.
 
-    If they have no test examples, the data set's `test` is its `validation`. With
-    `--group_column`, `test_groups` numbers the group of each test example.
+    If they have no test examples, the data set's `test` is its `validation`.
+
+    Attributes:
+        splits: the examples of each split, for the run to store.
+        test_groups: numbers the group of each test example, if they have groups.
     """
 
     dataset: Dataset
@@ -60,6 +56,7 @@ class OwnData(NamedTuple):
     kind: TaskKind
     layout: str | None
     account: Account
+    splits: StoredSplits
     test_groups: np.ndarray | None = None
 
 
@@ -68,28 +65,46 @@ def load_own(
     settings: Settings | None = None,
     *,
     source: Input | None = None,
+    seen: np.ndarray | None = None,
+    earlier: Earlier | None = None,
 ) -> OwnData:
-    """Reads and splits the data. `settings` may name the `task`, the `input` and their options.
+    """Reads and splits the data.
 
-    `source` is the input of the run that this one starts from.
+    Args:
+        config: where they are, and how to split them.
+        settings: may name the `task`, the `input` and their options.
+        source: the input of the run that this one starts from.
+        seen: the checksums of the examples that that run learnt from. They are in no test.
+        earlier: a run whose reading and splits to keep.
     """
     settings = settings or {}
     input, found = _find(config, settings)
-    name = settings.get("task") or _task_for(found.labelled)
-    kind = restored(TASKS, name, settings, settings=settings)
+    if earlier:
+        input, kind = earlier.input, earlier.kind
+    else:
+        name = settings.get("task") or _task_for(found.labelled)
+        kind = restored(TASKS, name, settings, settings=settings)
+        input = input.following(source) if source else input
+        input = dataclasses.replace(input, keeps_size=kind.is_dense)
     labelled = found.as_classes() if kind.labels_are_classes else found.labelled
-    input = dataclasses.replace(
-        input.following(source) if source else input, keeps_size=kind.is_dense
-    )
     if kind.is_dense and config.image_size:
         raise CapsjaxError("--image_size would not leave masks at their size. Use --patch_size.")
-    if isinstance(kind, ClassificationTask) and labelled.is_multi_label:
+    if isinstance(kind, ClassificationTask) and labelled.is_multi_label and not earlier:
         kind = kind.asked(threshold=THRESHOLD)
-    divided = divide(labelled, config, input, kind)
-    decoded, kind, targets, places, fingerprint, units = divided
-    input, account = dataclasses.replace(input, **decoded.facts), decoded.labelled.account
+    decoded, kind, targets, survey = dividing.read_all(labelled, config, input, kind)
+    places, folds = dividing.stored_splits(survey, earlier.directory) if earlier else ({}, None)
+    if not (earlier and earlier.has_same_splits):
+        places, folds = dividing.new_splits(survey, config, folds)
+    places, copies = _without_copies(survey, places, seen)
+    splits = StoredSplits.of(survey, places, folds)
+
+    # The models of all the folds must take the same stored examples, to predict together.
+    learnt = decoded.labelled.where("train") if config.folds else places["train"]
+    decoded = input.encoded(decoded, learnt)
+    input = input if earlier else dataclasses.replace(input, **decoded.facts)
     if kind.labels_are_classes:
         doubts.doubt_class_names(decoded.labelled)
+    account = decoded.labelled.passing_over(*copies).account
     account = dataclasses.replace(account, splits=_origins(decoded.labelled, places, config))
     places["test"] = places["test"][: config.eval_examples]
     train, validation, test = (
@@ -102,58 +117,29 @@ def load_own(
             "There are too few different examples to hold any out. Add some, or raise "
             "--validation_fraction."
         )
+    fingerprint = dividing.fingerprint(decoded, kind, targets, places)
     dataset = Dataset(config.dataset, kind.class_names, train, test, validation, fingerprint)
-    groups = units[places["test" if len(places["test"]) else "validation"]]
-    return OwnData(
-        dataset, input, kind, labelled.layout, account, groups if config.group_column else None
+    tested = places["test" if len(places["test"]) else "validation"]
+    groups = splitting.units_of(survey)[tested] if survey.groups else None
+    return OwnData(dataset, input, kind, labelled.layout, account, splits, groups)
+
+
+def _without_copies(
+    survey: Survey, places: Places, seen: np.ndarray | None
+) -> tuple[Places, list[str]]:
+    """The splits, with a test of new examples only, and those that were left out, in words."""
+    learnt = survey.checksums[np.concatenate([places["train"], places["validation"]])]
+    learnt = learnt if seen is None else np.concatenate([learnt, seen])
+    is_copy, tested = np.isin(survey.checksums, learnt), places["test"]
+    places = places | {"test": tested[~is_copy[tested]]}
+    held = np.union1d(tested, np.flatnonzero(np.array(survey.splits) != "train"))
+    left_out = [k for k in np.setdiff1d(held, np.concatenate([*places.values()])) if is_copy[k]]
+    copies = counted(
+        len(left_out), "held-out example that is a copy", "held-out examples that are copies"
     )
-
-
-def divide(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKind) -> Divided:
-    """Reads every example, and splits those that are readable."""
-    by_class = kind.labels_are_classes
-    if config.folds:
-        labelled = dataclasses.replace(labelled, splits=["train"] * len(labelled.splits))
-    # Bad labels are refused before the long wait for the files.
-    names = _class_names(labelled) if by_class else tuple(labelled.class_names)
-    decoded = input.decode(labelled, config)
-    found, labelled = labelled, decoded.labelled
-    if skipped := len(found.splits) - len(labelled.splits):
-        labelled = labelled.passing_over(counted(skipped, f"unreadable {input.noun}"))
-        decoded = dataclasses.replace(decoded, labelled=labelled)
-    if by_class or not input.preprocessing:
-        names = _class_names(labelled, names) if by_class else names
-        kind = dataclasses.replace(kind, class_names=names)
-    kind = kind if input.preprocessing else kind.learnt_from(labelled)
-    targets = kind.targets(labelled)
-    firsts = doubts.originals(decoded.checksums, decoded.contents)
-    doubts.doubt_copies(labelled, firsts, targets, labelled.name_of)
-    units = grouping.units_of(labelled, firsts) if config.group_column else firsts
-    places = _split(labelled, config, kind, targets, units)
-    places["train"] = places["train"][: config.train_examples]
-    # The models of all the folds must take the same stored examples, to predict together.
-    decoded = input.encoded(decoded, labelled.where("train") if config.folds else places["train"])
-    used = np.concatenate([places["train"], places["validation"]])
-    answers = checksums_of(targets[used]) if targets.dtype == object else targets[used]
-    identity = repr((kind.class_names, answers.tolist(), decoded.checksums[used].tolist()))
-    fingerprint = f"{len(places['train'])}-{zlib.crc32(identity.encode()):08x}"
-    return Divided(decoded, kind, targets, places, fingerprint, units)
-
-
-def _split(
-    labelled: Labelled, config: OwnDataConfig, kind: TaskKind, targets: np.ndarray, units: Any
-) -> splitting.Places:
-    splits, seed, count = labelled.splits, config.split_seed, config.validation_examples
-    classes = labelled.labels if kind.labels_are_classes else [()] * len(targets)
-    strata = labelled.labels if kind.labels_are_classes else kind.strata(targets)
-    shares = {"validation": config.validation_fraction, "test": config.test_fraction}
-    if config.folds:
-        splits = grouping.with_fold(strata, units, seed, config.folds, config.fold or 1)
-    if not config.group_column:
-        return splitting.hold_out_of_each_class(splits, classes, seed, shares, count, units)
-    grouping.check_kept_apart(dataclasses.replace(labelled, splits=splits))
-    shares["validation"] = min(count / list(splits).count("train"), 0.45) or shares["validation"]
-    return grouping.hold_out_groups(splits, strata, seed, shares, units)
+    return places, [
+        f"{copies} of training examples, such as {survey.names[k]}" for k in left_out[:1]
+    ]
 
 
 def _find(config: SourceConfig, settings: Settings) -> tuple[Input, Found]:
@@ -191,34 +177,22 @@ def _task_for(labelled: Labelled) -> str:
     return next((name for name in names if TASKS[name].recognises(labelled)), "classification")
 
 
-def _origins(labelled: Labelled, places: splitting.Places, config: OwnDataConfig) -> str:
+def _origins(labelled: Labelled, places: Places, config: OwnDataConfig) -> str:
     """Where the splits came from, in words."""
-    made = [x for x in SPLITS[1:] if len(places[x]) and not len(labelled.where(x))]
+    came_in = {x: labelled.splits[places[x][0]] for x in SPLITS[1:] if len(places[x])}
+    made = [split for split, origin in came_in.items() if origin == "train"]
     origins = [f"the splits are {labelled.account.splits}"] if labelled.account.splits else []
+    if came_in.get("test") == "validation":
+        origins += ["your validation split as the test"]
     if config.folds:
         pooled = " of all the examples, whatever split they came in" if origins else ""
         origins = [f"the test split is fold {config.fold or 1} of {config.folds}{pooled}"]
         made = made[:-1]
     if made:
         origins += [f"{' and '.join(made)} held out at random (--split_seed={config.split_seed})"]
-    words, groups = ", with ".join(origins), counted(len(set(labelled.groups)), "group")
-    return words + f". None of the {groups} in '{config.group_column}' is parted" * bool(
-        labelled.groups
-    )
-
-
-def _class_names(labelled: Labelled, expected: tuple[str, ...] = ()) -> tuple[str, ...]:
-    trained = {name for k in labelled.where("train") for name in labelled.labels[k]}
-    if not trained:
-        raise CapsjaxError("The data have no labelled training examples.")
-    named = {name for names in labelled.labels for name in names}
-    if empty := {*named, *labelled.class_names, *expected} - trained:
-        first = next((k for k, names in enumerate(labelled.labels) if empty & {*names}), None)
-        example = "" if first is None else f", which is the class of {labelled.name_of(first)}"
-        raise CapsjaxError(
-            f"There are no training examples of {listed(empty)}{example}.\nAdd some, or leave "
-            f"that out with --ignore_labels='{','.join(sorted(empty)[:8])}'."
-        )
-    if len(trained) < 2:
-        raise CapsjaxError(f"The data have one class, {listed(trained)}. A classifier needs two.")
-    return tuple(dict.fromkeys(labelled.class_names) or sorted(trained, key=natural_order))
+    words = ", with ".join(origins)
+    if labelled.groups:
+        groups = counted(len(set(map(splitting.group_name, labelled.groups))), "group")
+        column = labelled.account.settings.get("group_column", config.group_column)
+        words += f". None of the {groups} in '{column}' is parted"
+    return words

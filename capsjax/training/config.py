@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,15 @@ _SHORTEST_WARMUP = 30
 # Far above any real use. Past them, merely listing one dispatch's examples takes minutes.
 _LARGEST_BATCH = 2**22
 _LONGEST_DISPATCH = 10**6
+# By this share of its length, a cosine schedule is below a tenth of its peak.
+_COOLED = 0.8
+
+
+class Restart(NamedTuple):
+    """Where a run was made longer, and the learning rate that it had come down to."""
+
+    step: int
+    rate: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +60,8 @@ class TrainingConfig(Config):
     )
     patience: int | None = option(
         None,
-        "Stop after this many validations without a better result; 0 never stops.",
+        "Stop after this many validations without a better result; 0 never stops. A cosine "
+        "schedule gains most as its rate falls, so it stops only in its last fifth.",
         at_least=0,
         identity=False,
     )
@@ -92,6 +103,15 @@ class TrainingConfig(Config):
                 f"{_LONGEST_DISPATCH:,} steps that one call can take. Leave it out, or try 50."
             )
 
+    def ignored(self) -> dict[str, str]:
+        unread = () if self.schedule == "exponential" else ("decay_rate", "decay_steps")
+        floor = ("min_learning_rate",) if self.schedule == "constant" else ()
+        return dict.fromkeys((*unread, *floor), f"--schedule={self.schedule}")
+
+    def first_step_to_give_up(self, total_steps: int) -> int:
+        """From here on, `patience` may end a run of this length."""
+        return math.ceil(_COOLED * total_steps) if self.schedule == "cosine" else 0
+
     def precision_scope(self) -> contextlib.AbstractContextManager:
         """A context in which products have `matmul_precision`."""
         if self.matmul_precision == "default":
@@ -106,8 +126,11 @@ class TrainingConfig(Config):
             raise CapsjaxError("Give the length of the run with --steps or --epochs.")
         return self.steps
 
-    def learning_rates(self, total_steps: int) -> optax.Schedule:
-        """The schedule: a function from the number of updates done to the next one's rate."""
+    def learning_rates(self, total_steps: int, restart: Restart | None = None) -> optax.Schedule:
+        """The schedule: a function from the number of updates done to the next one's rate.
+
+        After a `restart` it warms up again, from the rate that it had.
+        """
         warmup = self.warmup_steps
         if self.schedule == "cosine":
             # A short run warms up for only a quarter of its length, as long as that is safe.
@@ -122,7 +145,12 @@ class TrainingConfig(Config):
             elif self.schedule == "exponential":
                 decay = self.decay_rate ** (step / self.decay_steps)
             warmth = jnp.minimum(1, (step + 1) / max(warmup, 1))
-            return warmth * jnp.maximum(self.learning_rate * decay, self.min_learning_rate)
+            planned = warmth * jnp.maximum(self.learning_rate * decay, self.min_learning_rate)
+            if restart is None:
+                return planned
+            length = min(max(warmup, _SHORTEST_WARMUP), max((total_steps - restart.step) // 2, 1))
+            share = jnp.clip((step - restart.step + 1) / (length + 1), 0, 1)
+            return jnp.minimum(planned, restart.rate + share * (planned - restart.rate))
 
         return rate
 

@@ -13,7 +13,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.order import example_indices
 from capsjax.training import memory, parallel
 from capsjax.training.batch_loss import Metrics
-from capsjax.training.config import TrainingConfig
+from capsjax.training.config import Restart, TrainingConfig
 from capsjax.training.step import State, optimizer_of, update
 from capsjax.training.task import Task
 
@@ -43,7 +43,7 @@ class Engine:
         if not len(self._examples):
             raise CapsjaxError("There are no training examples.")
         self.total_steps = config.total_steps(len(self._examples))
-        self._optimizer = optimizer_of(task, config, self.total_steps)
+        self._follow(None)
         self._init = jax.jit(self._initial_state)
         self.shapes: State = self._init.eval_shape(config.seed)
         weights = memory.bytes_of((self.shapes, self.shapes.variables["params"]))
@@ -75,9 +75,10 @@ class Engine:
             state = state._replace(variables=variables, average=average)
         return state
 
-    def start(self, state: State) -> None:
+    def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()
+        self._follow(restart)
         self.step = int(state.step)
         self._state, self._device_data = parallel.replicate((state, self._resident))
         # Zeros stand in for the batches, which are not read until the step is known to fit.
@@ -118,6 +119,10 @@ class Engine:
         """The state after all dispatched steps, on the host."""
         return parallel.to_host(self._state)
 
+    def _follow(self, restart: Restart | None) -> None:
+        self._rates = self._config.learning_rates(self.total_steps, restart)
+        self._optimizer = optimizer_of(self._task, self._config, self._rates)
+
     def _fed(self, indices: np.ndarray) -> Batch:
         """What the host sends: the examples, or their indices if the devices hold the data."""
         if self._resident is not None:
@@ -154,14 +159,13 @@ class Engine:
         signal: Array,
     ) -> tuple[State, Metrics, Array]:
         key = jax.random.fold_in(jax.random.key(seed), 1)
-        rate = self._config.learning_rates(self.total_steps)
 
         def take_step(state: State, fed: Batch) -> tuple[State, Metrics]:
             batch = fed if data is None else jax.tree.map(lambda x: x[fed], data)
             after, metrics = update(
                 self._task.objective, self._optimizer, self._config, state, batch, key, positions
             )
-            return after, metrics | {"learning_rate": rate(state.step)}
+            return after, metrics | {"learning_rate": self._rates(state.step)}
 
         state, metrics = lax.scan(take_step, state, batches)
         return state, metrics, lax.pmax(signal, parallel.AXIS)

@@ -13,8 +13,8 @@ from capsjax.storage.directory import Description, RunDirectory
 from capsjax.storage.files import write_file
 from capsjax.training import parallel
 
-# Hosts may find their data in different places, and only the leader profiles.
-_PER_HOST = ("data_dir", "labels", "init_from", "affnist_dir", "offline", "profile")
+# Hosts may also find their data in different places. Only the leader profiles.
+_PER_HOST = ("offline", "profile")
 
 
 @contextlib.contextmanager
@@ -30,16 +30,15 @@ def holding(directory: RunDirectory, description: Description) -> Iterator[Calla
             lambda: checks.append(stack.enter_context(lock.exclusive(directory.path)))
         )
         if jax.process_count() > 1:
+            _check_hosts_share(directory)  # first, as a run there lends its settings
             _check_hosts_agree(description)
-            _check_hosts_share(directory)
         yield checks[0] if checks else lambda: None
 
 
 def _check_hosts_agree(description: Description) -> None:
-    settings = {
-        name: x for name, x in description.config.to_dict().items() if name not in _PER_HOST
-    }
-    mine = (settings, description.details.get("data_fingerprint"))
+    options = (x for x in description.config.options() if not x[0].metadata.get("is_path"))
+    settings = {field.name: x for field, x in options if field.name not in _PER_HOST}
+    mine = (settings, description.plugins, description.details.get("data_fingerprint"))
     checksums = parallel.gathered(zlib.crc32(repr(mine).encode()) // 2)
     if others := [str(index) for index, each in enumerate(checksums) if each != checksums[0]]:
         raise CapsjaxError(

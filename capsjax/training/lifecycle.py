@@ -19,7 +19,7 @@ from capsjax.storage.directory import Description, RunDirectory
 from capsjax.storage.files import writing
 from capsjax.training import parallel, saving
 from capsjax.training.callbacks import Callback, attached
-from capsjax.training.config import TrainingConfig
+from capsjax.training.config import Restart, TrainingConfig
 from capsjax.training.engine import Engine
 from capsjax.training.evaluation import Evaluator, figures_of
 from capsjax.training.holding import holding
@@ -67,8 +67,8 @@ def train(
     Args:
         task: the model, its objective and its data.
         config: the optimiser, the length and the intervals.
-        workdir: a path or an object-store address. By default `runs/NAME-HASH`, which
-            is refused if it holds a run of another task with the same options.
+        workdir: a path or an object-store address. By default `runs/NAME-HASH`. One that
+            holds a run of another task is refused.
         description: the name and all the settings of the run, if there are more than `config`.
         conclude: called after the test, in every process, with the variables and the per-example
             test results. What it returns joins `result.json`, where `x` replaces any `test_x`.
@@ -85,9 +85,8 @@ def train(
     """
     if task.validation is None and (config.patience or config.stop_at is not None):
         raise CapsjaxError("--patience and --stop_at need a split: pass --validation_examples.")
-    # A study's options say what its task is. Of any other task, only its code does.
-    is_known_by_code = description is None or not workdir
     description = description or Description("custom", config)
+    is_known_by_code = not description.is_complete
     directory = RunDirectory(workdir or description.default_workdir)
     with config.precision_scope():
         engine = Engine(task, config)
@@ -106,7 +105,7 @@ def train(
             stored = parallel.from_leader(lambda: directory.check_same_run(description))
             if stored and is_known_by_code and parallel.from_leader(directory.checkpoints.steps):
                 then, now = stored.get("task_fingerprint"), details["task_fingerprint"]
-                check_same_task(directory, then, now, is_default=not workdir)
+                check_same_task(directory, then, now)
             trainer = _Trainer(
                 task,
                 config,
@@ -151,9 +150,10 @@ class _Trainer:
             say(f"This run has already finished, at step {progress.step:,}.{advice}")
             result = parallel.from_leader(lambda: self._stored_result(progress))
         else:
+            restart = None
             if stored and progress.step:
-                self._announce_resume(progress.step, stored["total_steps"])
-            progress = self._train(progress, check_lock)
+                restart = self._resume(progress.step, stored)
+            progress = self._train(progress, restart, check_lock)
 
         step = parallel.from_leader(lambda: checkpoints.chosen_step(progress))
         shapes = self.engine.shapes.variables
@@ -177,7 +177,9 @@ class _Trainer:
     def _evaluate(self, variables: Variables, examples: Any) -> dict[str, np.ndarray]:
         return self._evaluator(variables, examples)
 
-    def _train(self, progress: Progress, check_lock: Callable[[], None]) -> Progress:
+    def _train(
+        self, progress: Progress, restart: Restart | None, check_lock: Callable[[], None]
+    ) -> Progress:
         task, engine, directory = self.task, self.engine, self.directory
 
         def state() -> Any:
@@ -185,7 +187,11 @@ class _Trainer:
                 return engine.initial_state()
             return saving.load_state(directory.checkpoints, progress.step, engine.shapes)
 
-        engine.start(parallel.arrays_from_leader(state, engine.shapes))
+        engine.start(parallel.arrays_from_leader(state, engine.shapes), restart)
+        if restart:
+            progress = dataclasses.replace(progress, extended_at=restart.step)
+            details = {**self.description.details, "restart": restart._asdict()}
+            self.description = dataclasses.replace(self.description, details=details)
         settings = self.description.config.to_dict()
         with attached(self.callbacks, directory, settings) as callbacks, StopRequest() as stop:
             parallel.from_leader(lambda: directory.write_config(self.description))
@@ -207,21 +213,26 @@ class _Trainer:
         with writing(self.directory.path):
             (self.directory.path / "result.json").unlink(missing_ok=True)
 
-    def _announce_resume(self, step: int, planned: int) -> None:
+    def _resume(self, step: int, stored: Mapping[str, Any]) -> Restart | None:
+        """Says where the run goes on, and returns where its rate last had to rise again."""
         say(f"Resuming from step {step:,}.")
-        total = self.engine.total_steps
+        planned, total = stored["total_steps"], self.engine.total_steps
+        restart = Restart(**stored["restart"]) if "restart" in stored else None
         if total == planned:
-            return
+            return restart
+        before = float(self.config.learning_rates(planned, restart)(step))
+        after = float(self.config.learning_rates(total, restart)(step))
         effect = "The learning rate at each step stays as it was."
-        if self.config.schedule == "cosine":
-            before, after = (float(self.config.learning_rates(n)(step)) for n in (planned, total))
+        if after > before:
+            restart = Restart(step, before)
             effect = (
-                f"The cosine schedule now spans the new length, so the learning rate jumps from "
-                f"{before:.2g} to {after:.2g}, and the result will differ from a run planned so."
+                f"The learning rate warms up again from {before:.2g}, and the checkpoint of step "
+                f"{step:,} is kept."
             )
-            if before == after and step <= self.config.warmup_steps:
-                effect = "It is still warming up, so the result will be that of a run planned so."
+        elif self.config.schedule == "cosine":
+            effect = "The cosine schedule now spans the new length."
         say(f"The run's length changes from {planned:,} to {total:,} steps. {effect}")
+        return restart
 
     def _stored_result(self, progress: Progress) -> dict[str, Any] | None:
         """The earlier result, if it is of this checkpoint and these test examples, and is shown."""
@@ -238,7 +249,8 @@ class _Trainer:
         if self.task.test is None:
             return {}
         examples = as_examples(self.task.test)
-        return {"test_examples": count_of(examples), "test_fingerprint": fingerprint(examples)}
+        found = {"examples": count_of(examples), "fingerprint": fingerprint(examples)}
+        return {self.task.prefix + name: x for name, x in found.items()}
 
     def _test(self, progress: Progress, step: int, variables: Variables) -> Trained:
         result: dict[str, Any] = {
@@ -259,7 +271,7 @@ class _Trainer:
         tested = {}
         if self.task.test is not None:
             tested = self._evaluate(variables, self.task.test)
-            result |= self._test_identity | figures_of(self.task, tested, "test_")
+            result |= self._test_identity | figures_of(self.task, tested, self.task.prefix)
         if self.conclude:
             concluded = self.conclude(variables, tested)
             result = {k: x for k, x in result.items() if k.removeprefix("test_") not in concluded}
@@ -267,6 +279,8 @@ class _Trainer:
         trained = Trained(variables, result, self.directory)
         if self.present:
             self.present(trained, tested)
+        if splits := self.description.splits:  # the test split may have changed since training
+            parallel.from_leader(lambda: splits.write(self.directory.path))
         parallel.from_leader(lambda: self.directory.write_result(result))
         return trained
 

@@ -216,7 +216,8 @@ class Loop:
         stale = 0 if gain > 0 else progress.validations_since_best + 1
         say(f"Validation {name} {score:.4f} at step {progress.step:,}{'' if stale else ' (best)'}")
         reached = config.stop_at is not None and sign * (score - config.stop_at) >= 0
-        given_up = stale >= (config.patience or math.inf)
+        is_late = progress.step >= config.first_step_to_give_up(self.engine.total_steps)
+        given_up = is_late and stale >= (config.patience or math.inf)
         early = (reached or given_up) and progress.step < self.engine.total_steps
         if early:
             reason = f"it has reached {config.stop_at}" if reached else "it has stopped improving"

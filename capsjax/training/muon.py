@@ -19,6 +19,11 @@ def muon(rates: optax.Schedule, weight_decay: float) -> optax.GradientTransforma
     )
 
 
+def has_kernels(params: optax.Params) -> bool:
+    """Whether Muon would update any of these parameters."""
+    return any(_as_matrix(*each) for each in jax.tree.leaves_with_path(params))
+
+
 def _as_matrix(path: jax.tree_util.KeyPath, array: jax.Array) -> MuonDimensionNumbers | None:
     """A kernel's last axis is its outputs, and all the others are its inputs."""
     if jax.tree_util.keystr(path[-1:], simple=True) != "kernel" or array.ndim <= 2:

@@ -39,7 +39,7 @@ class Recorder:
         # The one before stays too, with its best, in case the newest is ever damaged.
         kept = [step for each in (progress, self._saved) for step in (each.step, each.best_step)]
         self._check_lock()  # a save that waited out an outage may have outlived its lease
-        self._checkpoints.keep_only(kept)
+        self._checkpoints.keep_only([*kept, progress.extended_at])
         self._saved = progress
 
     def wait(self) -> None:

@@ -38,12 +38,10 @@ class State(NamedTuple):
 
 
 def optimizer_of(
-    task: Task, config: TrainingConfig, total_steps: int
+    task: Task, config: TrainingConfig, rates: optax.Schedule
 ) -> optax.GradientTransformation:
-    """The task's own optimiser, or else the default one, on the schedule of such a run."""
-    if task.optimizer:
-        return task.optimizer(config.learning_rates(total_steps))
-    return config.optimizer(total_steps)
+    """The task's own optimiser, or else the default one, at these rates."""
+    return (task.optimizer or config.optimizer_at)(rates)
 
 
 def update(

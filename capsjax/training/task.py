@@ -48,7 +48,8 @@ class Task:
         train: the training examples.
         measure: evaluates the validation and test examples.
         validation: if given, these alone choose the best checkpoint.
-        test: if given, these are measured once, when training has ended.
+        test: if given, these are measured once, when training has ended. If they are the
+            very `validation` examples, their figures are named so.
         selected_by: the result of `measure` that chooses the best checkpoint.
         higher_is_better: the direction of that result.
         optimizer: makes an optimiser from the learning-rate schedule, in place of Adam. If it
@@ -83,3 +84,8 @@ class Task:
     def __post_init__(self) -> None:
         if self.measure is None and not (self.validation is None and self.test is None):
             raise ValueError("A task with validation or test examples needs a `measure`.")
+
+    @property
+    def prefix(self) -> str:
+        """Of the final figures' names. Examples that chose the checkpoint are no test."""
+        return "validation_" if self.test is self.validation else "test_"

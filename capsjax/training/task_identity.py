@@ -31,7 +31,7 @@ def task_fingerprint(task: Task, config: TrainingConfig, shapes: State) -> Finge
 
     It does not depend on the devices, or on any option that may change between starts.
     """
-    optimizer = optimizer_of(task, config, _NOMINAL_STEPS)
+    optimizer = optimizer_of(task, config, config.learning_rates(_NOMINAL_STEPS))
     config = config.override(accumulate=1)
 
     def program(state: State, batch: Any, positions: jax.Array) -> Any:
@@ -69,26 +69,19 @@ def task_fingerprint(task: Task, config: TrainingConfig, shapes: State) -> Finge
 
 
 def check_same_task(
-    directory: RunDirectory,
-    then: Mapping[str, str] | None,
-    now: Mapping[str, str] | None,
-    *,
-    is_default: bool,
+    directory: RunDirectory, then: Mapping[str, str] | None, now: Mapping[str, str] | None
 ) -> None:
-    """Refuses another task's run in a default directory, and warns of one in a named directory."""
+    """Refuses to go on from another task's run, and says so if that cannot be told."""
     if not then or not now or then["software"] != now["software"]:
-        if is_default:
-            warn(
-                f"It cannot be checked that the run in {directory} is of this same task. If you "
-                "have changed the model, the objective or the optimiser, pass another `workdir`."
-            )
+        warn(
+            f"It cannot be checked that the run in {directory} is of this same task. If you "
+            "have changed the model, the objective or the optimiser, pass another `workdir`."
+        )
     elif then["program"] != now["program"]:
-        found = f"{directory} holds a run with another model, objective, measure or optimiser."
-        if is_default:
-            raise CapsjaxError(
-                f"{found}\nPass a new `workdir` to train this task, or that one to go on from it."
-            )
-        warn(f"{found} Its weights are used; to train this task afresh, pass another `workdir`.")
+        raise CapsjaxError(
+            f"{directory} holds a run with another model, objective, measure or optimiser.\n"
+            "Pass another `workdir`. To start from its weights, give the task a `start_from`."
+        )
 
 
 def _software() -> str:

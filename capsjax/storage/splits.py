@@ -1,0 +1,97 @@
+"""`splits.jsonl`: each example of a user's data, and the split that a run put it in."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from etils import epath
+
+from capsjax.errors import CapsjaxError
+from capsjax.storage.files import read_file, write_file
+
+FILE = "splits.jsonl"
+SPLITS = ("train", "validation", "test")
+UNUSED = "unused"
+Places = dict[str, np.ndarray]
+"""The indices of each split's examples, in the order in which they are used."""
+
+
+class Survey(NamedTuple):
+    """What splitting must know of each example, in the order in which they were read.
+
+    Attributes:
+        names: its file, or else its number.
+        masks: the file of its mask, if it has one.
+        checksums: of its contents, which it shares with its copies.
+        splits: the one that it came in.
+        classes: the names of its classes, if the task has any.
+        strata: those, or any other labels of which each split is to have its share.
+        groups: the name of its patient or the like. Empty if the examples have none.
+        fingerprint: gives the `data_fingerprint` of a run with these splits.
+    """
+
+    names: Sequence[str]
+    masks: Sequence[str | None]
+    checksums: np.ndarray
+    splits: Sequence[str]
+    classes: Sequence[tuple[str, ...]]
+    strata: Sequence[Sequence[Hashable]]
+    groups: Sequence[str]
+    fingerprint: Callable[[Places], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredSplits:
+    """A line for each example. They are known by their contents, so files may move."""
+
+    lines: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, survey: Survey, places: Places, folds: np.ndarray | None = None) -> Self:
+        """`folds` has each example's fold, counting from 1."""
+        lines: list[dict[str, Any]] = [
+            {"example": name, "split": UNUSED, "checksum": f"{checksum:016x}"}
+            | ({"mask": mask} if mask else {})
+            for name, mask, checksum in zip(*survey[:3], strict=True)
+        ]
+        for split, indices in places.items():
+            for position, index in enumerate(indices.tolist()):
+                lines[index] |= {"split": split, "position": position}
+        for line, fold in zip(lines, () if folds is None else folds.tolist(), strict=False):
+            line["fold"] = fold
+        return cls(lines)
+
+    @classmethod
+    def read(cls, directory: epath.Path) -> Self | None:
+        """Those of the run in `directory`, if it has the file."""
+        if (data := read_file(directory / FILE)) is None:
+            return None
+        try:
+            return cls(json.loads(b"[%s]" % b",".join(data.splitlines())))
+        except ValueError as error:
+            raise CapsjaxError(f"{directory / FILE} is damaged. Restore it from a copy.") from error
+
+    def write(self, directory: epath.Path) -> None:
+        """Replaces the file."""
+        write_file(directory / FILE, "".join(json.dumps(x) + "\n" for x in self.lines).encode())
+
+    def lines_of(self, checksums: np.ndarray) -> list[dict[str, Any]]:
+        """Each example's line, or an empty one if it is new. Copies get theirs in turn."""
+        waiting = collections.defaultdict(list)
+        for line in reversed(self.lines):
+            waiting[int(line["checksum"], 16)].append(line)
+        return [waiting[x].pop() if waiting[x] else {} for x in checksums.tolist()]
+
+    def checksums(self, splits: Collection[str] = SPLITS[:2]) -> np.ndarray:
+        """By default, of the examples that shaped the model, and so may be in no test of it."""
+        found = [int(line["checksum"], 16) for line in self.lines if line["split"] in splits]
+        return np.array(found, np.uint64)
+
+
+def places_in(lines: Sequence[dict[str, Any]]) -> Places:
+    """The splits that `lines_of` tells."""
+    order = sorted(range(len(lines)), key=lambda k: lines[k].get("position", 0))
+    return {x: np.array([k for k in order if lines[k].get("split") == x], int) for x in SPLITS}
