@@ -16,7 +16,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
 from capsjax.studies import Published, Request, Study, load_requested
 from capsjax.studies.comparison import ComparisonConfig, comparison
-from capsjax.studies.recipes import BEST, LONG, PAPER, QUICK, SMALL, own_rates
+from capsjax.studies.recipes import BEST, PAPER, QUICK, SMALL, own_rates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +95,6 @@ def run(request: Request[AffnistConfig]) -> dict[str, Any]:
 
 CANVAS = {"shift": affine.MARGIN, "baseline": "affnist_cnn"}
 SHORT = {"steps": 1000, "batch_size": 64, "validation_examples": 1000, "checkpoint_every": 50}
-LONGER = {"steps": 3000, "validation_examples": 5000, "checkpoint_every": 250}
 THREE_STAGES = {"baseline": "deep_cnn", "width": 32, "stage_strides": (2, 2, 2)}
 MATCHED = {"steps": 3000, "validation_examples": 3000, "checkpoint_every": 1000}
 
@@ -105,7 +104,6 @@ STUDY = Study(
     config=AffnistConfig,
     presets={
         "quick": QUICK | SMALL | CANVAS | SHORT,
-        "long": LONG | SMALL | CANVAS | SHORT | LONGER,
         "best": BEST | CANVAS | THREE_STAGES | MATCHED,
         # The paper stopped its CapsNet early, at this accuracy on translated digits.
         "paper": PAPER

@@ -11,7 +11,7 @@ from capsjax.data import labels_of
 from capsjax.studies import ClassifierConfig, Published, Request, Study, load_requested
 from capsjax.studies.comparison import comparison
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import BEST, EFFICIENT, OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK, SMALL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,13 +46,6 @@ CIFAR = {"dataset": "cifar10", "crop": 24, "leaky": True}
 FULL = CIFAR | {"primary_types": 64, "steps": 600_000, "ensemble": 7}
 AUTHORS_INPUT = {"flip": True, "brightness": 63 / 255, "contrast": 0.8, "standardize": True}
 SHORT = {"primary_types": 16, "steps": 1000, "ensemble": 2, "flip": True, "standardize": True}
-SINGLE = {
-    "dataset": "cifar10",
-    "crop": 28,
-    "flip": True,
-    "epochs": 12.0,
-    "validation_examples": 5000,
-}
 VARIED = {
     "dataset": "cifar10",
     "flip": True,
@@ -69,7 +62,6 @@ STUDY = Study(
     config=EnsembleConfig,
     presets={
         "quick": QUICK | SMALL | CIFAR | SHORT,
-        "efficient": EFFICIENT | SINGLE,
         "best": BEST | VARIED | WIDE_WITH_ADAM | {"epochs": 55.0},
         "paper": PAPER | FULL,
         "official": OFFICIAL | FULL | AUTHORS_INPUT | {"padding": "SAME", "reconstruction": False},

@@ -2,7 +2,7 @@
 
 from capsjax import cli
 from capsjax.studies import ClassifierConfig, Study, run_classifier
-from capsjax.studies.recipes import BEST, EFFICIENT, OFFICIAL, PAPER, QUICK
+from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK
 
 DATA = {"dataset": "fashion_mnist", "shift": 2}
 
@@ -12,9 +12,6 @@ STUDY = Study(
     config=ClassifierConfig,
     presets={
         "quick": QUICK | DATA,
-        "efficient": EFFICIENT
-        | DATA
-        | {"shift": 1, "flip": True, "epochs": 8.0, "validation_examples": 5000},
         "best": BEST | DATA | {"flip": True, "erase": 10, "epochs": 18.0},
         "paper": PAPER | DATA,
         "official": OFFICIAL | DATA,

@@ -24,14 +24,6 @@ DISTORTED = {"shift": 2, "rotation": 12.0, "zoom": 0.12}
 WRINKLED = {"elastic": 0.7, "keep_sharp": 0.5, "erase": 6}
 # The pretrained model is for looking at, so its drawings count for more.
 PRETRAINED = {"epochs": 15.0, "batch_size": 64, "reconstruction_weight": 0.002}
-# The paper's network and shifts, with the weight that the authors' code gives the drawings.
-TUNED = {
-    "steps": 10_000,
-    "reconstruction_weight": 0.01,
-    "ema_decay": 0.999,
-    "log_every": 500,
-    "checkpoint_every": 5000,
-}
 
 STUDY = Study(
     name="mnist",
@@ -42,7 +34,6 @@ STUDY = Study(
         "long": LONG | {"shift": 2, "epochs": 18.0},
         "efficient": EFFICIENT | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
-        "tuned": LONG | TUNED | {"shift": 2},
         "best": BEST | DISTORTED | WRINKLED | {"epochs": 16.0},
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},

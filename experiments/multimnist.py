@@ -10,7 +10,7 @@ from capsjax.data import Dataset, first
 from capsjax.data.generated.multimnist import MultiMnist
 from capsjax.studies import Published, Request, Study, load_requested
 from capsjax.studies.comparison import ComparisonConfig, comparison
-from capsjax.studies.recipes import BEST, LONG, PAPER, QUICK, SMALL, own_rates
+from capsjax.studies.recipes import BEST, PAPER, QUICK, SMALL, own_rates
 from capsjax.training import parallel
 
 
@@ -77,7 +77,6 @@ STUDY = Study(
     config=OverlapConfig,
     presets={
         "quick": QUICK | NARROW | {"steps": 1200, "test_partners": 1},
-        "long": LONG | NARROW | {"steps": 5000, "test_partners": 5, "equal_time": True},
         "best": BEST | PAIRS | TEMPERED | {"steps": 14_000, "test_partners": 10},
         "paper": PAPER | PAIRS | {"decay_steps": 20_000},
     },

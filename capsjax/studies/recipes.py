@@ -49,9 +49,5 @@ SMALL: dict[str, Any] = {"conv_channels": 64, "primary_types": 8, "decoder_sizes
 
 
 def own_rates(**rates: float) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    """A study's `adjustments` that give each model its own learning rate in `quick` and `long`."""
-    return [
-        ({"preset": preset, "model": model}, {"learning_rate": rate})
-        for preset in ("quick", "long")
-        for model, rate in rates.items()
-    ]
+    """A study's `adjustments` that give each model its own learning rate in `quick`."""
+    return [({"preset": "quick", "model": name}, {"learning_rate": x}) for name, x in rates.items()]
