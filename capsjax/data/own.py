@@ -107,7 +107,7 @@ class OwnDataConfig(SourceConfig, DataConfig):
             raise CapsjaxError(f"--fold={self.fold} needs --folds of at least that.")
 
     def ignored(self) -> dict[str, str]:
-        return {"test_fraction": "--folds"} if self.folds else {}
+        return super().ignored() | ({"test_fraction": "--folds"} if self.folds else {})
 
 
 def find_examples(

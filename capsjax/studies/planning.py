@@ -109,7 +109,9 @@ class OwnConfig(ClassifierConfig):
         )
         reads = TASKS.spec(task).reads if task and task in TASKS else None
         unread = () if reads is None else _OF_SOME_TASKS - {*reads}
-        return self.ignored_by_all([{}, *twins]) | dict.fromkeys(unread, f"--task={task}")
+        sizes = ("image_size", "channels") if self.kinds.input == "text" else ()
+        ignored = self.ignored_by_all([{}, *twins]) | dict.fromkeys(sizes, "--input=text")
+        return ignored | dict.fromkeys(unread, f"--task={task}")
 
 
 class Plan(NamedTuple):
@@ -177,13 +179,21 @@ def make_plan(request: Request[Any], sibling: RunDirectory | None = None) -> Pla
         request = request.supplying(_of_the_data(sibling.require_config()["config"]))
     data = _read(request.config, source, sibling)
     request, chosen = _chosen_for(request, data)
-    learner = build_learner(request.config, data.input, data.kind)
-    task = transfer.on_backbone(_started(learner, data, request.config, source), request.config)
-    # Paths are no part of a run's identity, so the data themselves tell two default runs apart.
-    request = dataclasses.replace(request, workdir=request.directory_for(task.data_fingerprint))
     flags = f"{' '.join(as_flags(chosen))} (pass any flag to override it)"
     summary = summary_of(data, "task" in request.given) | {"Chosen": flags}
-    return Plan(request, data, learner, task, summary)
+
+    def plan_with(data: OwnData) -> Plan:
+        learner = build_learner(request.config, data.input, data.kind)
+        task = transfer.on_backbone(_started(learner, data, request.config, source), request.config)
+        # Paths are no part of a run's identity, so the data themselves tell two default runs apart.
+        workdir = request.directory_for(task.data_fingerprint)
+        return Plan(dataclasses.replace(request, workdir=workdir), data, learner, task, summary)
+
+    plan = plan_with(data)
+    if not request.workdir and (stored := request.study.run_in(plan.request.workdir)):
+        run = rebuild(stored, {})
+        return plan_with(data._replace(input=run.input, kind=run.task))
+    return plan
 
 
 def _stored_plan(request: Request[Any]) -> Plan:

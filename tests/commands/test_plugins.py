@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import runpy
 import wave
 
 import flax.linen as nn
@@ -25,7 +26,7 @@ from capsjax.storage.directory import RunDirectory
 from capsjax.studies.classifier import build_classifier
 from capsjax.studies.data import load_requested
 from capsjax.tasks import TASKS, TaskKind
-from experiments import mnist, multimnist
+from experiments import mnist, multimnist, routing
 from tests import processes
 from tests.helpers import TINY, assert_close, assert_identical, npz_bytes, write_files
 from tests.own.pictures import class_files
@@ -103,14 +104,14 @@ def test_a_rules_keywords_become_flags_and_are_stored(command):
     flags = ("--routing=sharp", "--sharpness=50", "--nosharp_leaky")
     outcome = command(mnist.STUDY, *BRIEF, *flags, "--workdir=run")
     assert (outcome.status, outcome.err) == (0, "")
-    assert stored()["identity"]["sharpness"] == 50
+    assert stored()["config"]["sharpness"] == 50
     assert command(mnist.STUDY, *BRIEF, "--routing_temperature=0.02", "--workdir=same").status == 0
     assert_close(*(load(x).predict(DIGIT).poses for x in ("run", "same")), 1e-3)
     assert command(mnist.STUDY, *BRIEF, "--workdir=plain").status == 0
     assert (
         np.abs(load("plain").predict(DIGIT).poses - load("run").predict(DIGIT).poses).max() > 1e-3
     )
-    refusal = command(mnist.STUDY, *BRIEF, "--routing=sharp", "--workdir=run").err
+    refusal = command(mnist.STUDY, "--sharpness=2", "--workdir=run").err
     assert "--sharpness is 50.0 there but 2.0 here" in refusal
 
 
@@ -123,15 +124,45 @@ def test_entries_share_a_flag_and_keep_their_own_defaults():
     assert mnist.STUDY.request(model="deep").directory == before
 
 
-def test_a_flag_without_effect_warns_and_changes_neither_directory_nor_report(command, tmp_path):
-    outcome = command(mnist.STUDY, *BRIEF, "--dropout=0.3", "--depth=2")
-    assert sorted(outcome.err.splitlines()) == [
-        "Warning: --depth has no effect with --model=capsnet.",
-        "Warning: --dropout has no effect with --model=capsnet.",
-    ]
-    assert "already finished" in command(mnist.STUDY, *BRIEF).out
+def test_the_report_leaves_out_the_options_without_effect(command, tmp_path):
+    assert command(mnist.STUDY, *BRIEF).status == 0
     (page,) = tmp_path.glob("runs/*/report.html")
     assert "<th>routing_iters" in page.read_text() and "<th>dropout" not in page.read_text()
+
+
+RULE = """
+import capsjax
+from capsjax.layers import register_rule
+
+@register_rule("scaled")
+def scaled(votes):  # {comment}
+    return capsjax.uniform_routing({factor} * votes)
+"""
+
+
+def test_a_run_knows_its_plugins_code(command, tmp_path):
+    def with_code(factor, comment="", *arguments):
+        (tmp_path / "rule.py").write_text(RULE.format(factor=factor, comment=comment))
+        runpy.run_path(tmp_path / "rule.py")
+        return command(mnist.STUDY, *BRIEF, "--routing=scaled", *arguments)
+
+    assert with_code(1).status == 0
+    (first,) = tmp_path.glob("runs/*")
+    assert "already finished" in with_code(1, "a remark").out
+    assert "routing rule scaled has changed" in with_code(2, "", f"--workdir={first}").err
+    assert "already finished" not in with_code(2).out and len([*tmp_path.glob("runs/*")]) == 2
+    assert "has changed since" in command("capsjax", "evaluate", f"--workdir={first}").err
+
+
+def test_a_study_trains_an_edited_rule_afresh_and_keeps_the_others(command, tmp_path):
+    for factor in (1, 2):
+        (tmp_path / "rule.py").write_text(RULE.format(factor=factor, comment=""))
+        runpy.run_path(tmp_path / "rule.py")
+        flags = (x for x in BRIEF if "decoder" not in x)
+        outcome = command(routing.STUDY, *flags, "--rules=scaled", "--seeds=1", "--workdir=run")
+    assert outcome.out.count("already finished") == 1 and "starts afresh" in outcome.out
+    old, new = (load(x).variables for x in sorted(tmp_path.glob("run/scaled-*")))
+    assert (old["params"]["conv"]["kernel"] != new["params"]["conv"]["kernel"]).any()
 
 
 @pytest.mark.parametrize(

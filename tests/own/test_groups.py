@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsjax.data import grouping
+from capsjax.data import splitting
 from capsjax.errors import CapsjaxError
 from tests.helpers import npz_bytes
 from tests.own.pictures import contents, encoded, picture, read
@@ -71,13 +71,24 @@ def test_data_without_the_groups_are_refused(tmp_path):
 @given(st.lists(st.integers(1, 30), min_size=2, max_size=5), st.integers(2, 6), st.integers(0, 99))
 def test_folds_share_each_class_evenly(sizes, folds, seed):
     labels = np.repeat(np.arange(len(sizes)), np.add(sizes, 2))
-    parts = grouping.dealt(
+    parts = splitting.dealt(
         [(x,) for x in labels], np.arange(len(labels)), seed, [1 / folds] * folds
     )
     for label in range(len(sizes)):
         assert np.ptp(np.bincount(parts[labels == label], minlength=folds)) <= 1
 
 
-def test_the_folds_never_change():
-    parts = grouping.dealt([(x,) for x in LABELS], PATIENTS, 0, [1 / 3] * 3)
-    assert parts[::4].tolist() == [0, 0, 0, 0, 1, 1, 2, 2, 1, 2, 1, 2]
+@given(st.lists(st.integers(1, 60), min_size=2, max_size=5), st.integers(0, 99))
+def test_each_split_has_its_share_of_each_class_and_some_of_a_rare_one(sizes, seed):
+    labels, shares = np.repeat(np.arange(len(sizes)), sizes), np.array([0.8, 0.1, 0.1])
+    parts = splitting.dealt([(x,) for x in labels], np.arange(len(labels)), seed, shares.tolist())
+    for label, size in enumerate(sizes):
+        counts = np.bincount(parts[labels == label], minlength=3)
+        assert counts[0] and np.count_nonzero(counts) == min(size, 3)
+        assert np.abs(counts - shares * size).max() < 1.5
+
+
+def test_a_patient_is_one_with_leading_zeros_and_without(tmp_path):
+    files = table(lambda k: f",{PATIENTS[k]:0{1 + k % 3}}", ",number")
+    splits = numbers_in(read(tmp_path, files, group_column="number", label_column="finding"))
+    assert sum(len(set(PATIENTS[split])) for split in splits) == 12

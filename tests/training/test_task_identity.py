@@ -11,6 +11,7 @@ import optax
 import pytest
 
 from capsjax.errors import CapsjaxError
+from capsjax.storage.directory import Description
 from capsjax.training import train
 from tests.helpers import assert_identical
 from tests.processes import ROOT
@@ -55,13 +56,14 @@ def workdir(first, tmp_path, monkeypatch):
     ids=lambda changes: next(iter(changes)),
 )
 def test_another_task_is_refused(workdir, changes):
-    with pytest.raises(CapsjaxError, match=r"another model, objective.*\nPass a new `workdir`"):
+    with pytest.raises(CapsjaxError, match=r"another model, objective.*\nPass another `workdir`"):
         train(weighted(**changes), BRIEF)
 
 
-def test_naming_the_directory_goes_on_with_a_warning(workdir, capsys):
-    assert train(weighted((0, 0)), BRIEF.override(steps=3), workdir).result["steps"] == 3
-    assert "holds a run with another model" in capsys.readouterr().err
+def test_a_named_directory_refuses_it_too(workdir):
+    for description in (None, Description("custom", BRIEF)):
+        with pytest.raises(CapsjaxError, match="holds a run with another model"):
+            train(weighted((0, 0)), BRIEF, workdir, description=description)
 
 
 def test_the_same_task_resumes_in_silence_whatever_else_may_change(workdir, capsys):
