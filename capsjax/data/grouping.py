@@ -30,7 +30,10 @@ def units_of(labelled: Labelled, firsts: np.ndarray) -> np.ndarray:
         )
     names = [_spelt_alike(name) for name in labelled.groups]
     if blank := [k for k, name in enumerate(names) if name in _NO_NAMES]:
-        raise CapsjaxError(f"{labelled.name_of(blank[0])} has no name in --group_column. Add one.")
+        raise CapsjaxError(
+            f"{labelled.name_of(blank[0])} has no name in the column of groups. Add one, or pass "
+            "--group_column=none."
+        )
     _, leaders, groups = np.unique(names, return_index=True, return_inverse=True)
     count = len(firsts)
     ends = np.tile(np.arange(count), 2), np.concatenate([leaders[groups], firsts])
@@ -45,7 +48,8 @@ def check_kept_apart(labelled: Labelled) -> None:
         if (other := splits.setdefault(_spelt_alike(name), split)) != split:
             raise CapsjaxError(
                 f"The group '{name}' is in both the {other} and the {split} split of the data, "
-                "which would flatter the result.\nMend them, or pass --folds=5 to make new splits."
+                "which would flatter the result.\nMend them, pass --folds=5 to make new splits, "
+                "or pass --group_column=none."
             )
 
 

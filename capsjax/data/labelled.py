@@ -87,7 +87,7 @@ class Labelled:
         layout: how the axes of the user's arrays were read.
         account: how they were found.
         sources: the examples' files, once `inputs` no longer tells them.
-        groups: for each example, the name of its patient or the like, if `--group_column` is given.
+        groups: for each example, the name of its patient or the like, if the data tell it.
     """
 
     inputs: Files | np.ndarray
@@ -128,6 +128,11 @@ class Labelled:
         """With more in the account of what is not used."""
         passed_over = (*self.account.passed_over, *phrases)
         account = dataclasses.replace(self.account, passed_over=passed_over)
+        return dataclasses.replace(self, account=account)
+
+    def telling(self, **settings: Any) -> "Labelled":
+        """With more in the account of what was told from the data."""
+        account = dataclasses.replace(self.account, settings={**self.account.settings, **settings})
         return dataclasses.replace(self, account=account)
 
     def name_of(self, index: int) -> str:

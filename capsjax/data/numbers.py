@@ -31,8 +31,25 @@ def has_decimals(cell: str) -> bool:
     return is_number(cell) and bool(re.search(r"[.,]\d*[1-9]\d*$|[eE]-0*[1-9]", cell))
 
 
-def parsed(cells: Sequence[str], source: str, decimal: str | None = None) -> np.ndarray:
-    """The numbers of one column, which all have the same decimal mark. `source` is for messages.
+def whole(cell: str) -> float:
+    """A number without a fraction, in either notation.
+
+    >>> whole("12,0"), whole("1,000"), whole("−3")
+    (12.0, 1000.0, -3.0)
+    """
+    tidy = _tidied(cell)
+    return parsed([tidy], "", "." if _PATTERNS["."].fullmatch(tidy) else ",").item()
+
+
+def parsed(
+    cells: Sequence[str],
+    source: str,
+    decimal: str | None = None,
+    remedy: str = "Pass --decimal=, or --decimal=. to name the decimal mark.",
+) -> np.ndarray:
+    """The numbers of one column, which all have the same decimal mark.
+
+    `source` is for messages, as is the `remedy` for a mark that cannot be told.
 
     >>> parsed(["1.234,5", "−2"], "").tolist(), parsed(["1,234.5", "2e3"], "").tolist()
     ([1234.5, -2.0], [1234.5, 2000.0])
@@ -47,8 +64,7 @@ def parsed(cells: Sequence[str], source: str, decimal: str | None = None) -> np.
         raise CapsjaxError(_why_not(tidy, misfits, source))
     if len(points) > 1 and (doubtful := next((cell for cell in tidy if "," in cell), None)):
         raise CapsjaxError(
-            f"In {source}, '{doubtful}' may have a decimal comma or a thousands separator. "
-            "Pass --decimal=, or --decimal=. to name the decimal mark."
+            f"In {source}, '{doubtful}' may have a decimal comma or a thousands separator. {remedy}"
         )
     table = str.maketrans({points[0]: ".", ".,".replace(points[0], ""): ""})
     return np.array([cell.translate(table) for cell in tidy], np.float64)

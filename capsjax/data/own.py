@@ -2,17 +2,19 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from capsjax.config import option
-from capsjax.console import counted
+from capsjax.config import Settings, option
+from capsjax.console import counted, warn
 from capsjax.data import tfds
 from capsjax.data.catalog import DATASETS
 from capsjax.data.labelled import BLANK, IMAGES, Account, FileType, Found, Labelled, listed
-from capsjax.data.readers import arrays, layouts, prepared
-from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.numbers import is_number
+from capsjax.data.readers import arrays, layouts, names, prepared
+from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, Options
 from capsjax.data.sources import DataConfig, LocationConfig, load_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
@@ -31,10 +33,20 @@ class SourceConfig(LocationConfig):
     )
     labels: str | None = option(None, "A table of labels, or their .npy file.", identity=False)
     label_column: str | None = option(None, "The header of its labels, or several with commas.")
-    label_separators: str = option(";|,", "Each of these separates labels within a cell.")
+    label_separators: str | None = option(
+        None, "Each of these separates labels within a cell. By default it is told from the cells."
+    )
+    missing_labels: tuple[str, ...] | None = option(
+        None, "Labels that stand for none. By default nan, ?, an empty cell and the like."
+    )
+    exact_labels: bool = option(False, "Take spellings such as Cat and cat as different classes.")
+    input_columns: tuple[str, ...] | None = option(
+        None,
+        f"The columns of numbers to learn from, or {ALL_COLUMNS[0]}. By default no identifiers.",
+    )
     layout: str | None = option(
         None,
-        "The axes of arrays; L is a signal's length, and D a volume's depth.",
+        "The axes of arrays; L is a signal's length, D a volume's depth, and NC a table.",
         choices=arrays.LAYOUTS,
     )
     skip_unreadable: bool = option(
@@ -57,7 +69,8 @@ class SourceConfig(LocationConfig):
     )
     group_column: str | None = option(
         None,
-        "The column or array with each example's patient or the like, whom no split then parts.",
+        "The column or array with each example's patient or the like, whom no split then parts, "
+        f"or {NO_COLUMN}. By default an identifier that repeats.",
         identity=False,
     )
     ignore_labels: tuple[str, ...] = option(
@@ -70,9 +83,13 @@ class SourceConfig(LocationConfig):
         identity=False,
     )
 
-    def reading(self, *, multi_label: bool = False) -> Options:
-        """What the readers need of these flags. `multi_label` is as for `Options`."""
-        facts: Any = {"multi_label": multi_label}
+    def reading(self, run: Settings | None = None, class_names: Sequence[str] = ()) -> Options:
+        """What the readers need of these flags, and of a `run`'s settings and `class_names`."""
+        facts: Any = {
+            "multi_label": bool(run and run.get("multi_label")),
+            "input": run.get("input") if run else None,
+            "class_names": tuple(class_names),
+        }
         return Options(**{x: getattr(self, x) for x in Options._fields if x not in facts}, **facts)
 
 
@@ -118,14 +135,11 @@ def find_examples(
         kind: the files to look for, where each example is a file.
         options: by default, `config.reading()`.
     """
-    found = _find(config, kind, options or config.reading())
-    if not config.ignore_labels:
-        return found
-    ignored = set(config.ignore_labels)
-    return Found(
-        _without(found.labelled, ignored, whole=True),
-        lambda: _without(found.as_classes(), ignored, whole=False),
-    )
+    options = options or config.reading()
+    found = _find(config, kind, options)
+    if config.dataset != OWN:  # its makers have named its classes with care
+        options = options._replace(missing_labels=(), exact_labels=True, class_names=())
+    return Found(_amounts(found.labelled, options), lambda: _classes(found.as_classes(), options))
 
 
 def read_labelled(config: SourceConfig, kind: FileType = IMAGES) -> Labelled:
@@ -152,28 +166,71 @@ def _find(config: SourceConfig, kind: FileType, options: Options) -> Found:
     return layouts.read_with_labels(root, path, kind, options)
 
 
-def _without(labelled: Labelled, ignored: set[str], whole: bool) -> Labelled:
+def _amounts(labelled: Labelled, options: Options) -> Labelled:
+    """For a task without classes: less the examples that have an ignored label or lack a number."""
+    written = {cell for label in labelled.labels for cell in _cells_of(label)}
+    cells = {names.plain(cell) or BLANK for cell in written}
+    missing = names.missing_among(cells, options) if any(map(is_number, cells)) else ()
+    labelled = labelled.telling(missing_labels=missing) if cells else labelled
+    return _without(labelled, set(options.ignore_labels), set(missing), whole=True)
+
+
+def _classes(labelled: Labelled, options: Options) -> Labelled:
+    """With one spelling for each class, and less the labels that are ignored or stand for none."""
+    counts = collections.Counter(name for label in labelled.labels for name in label)
+    missing = names.missing_among(counts, options)
+    is_rare = 2 * counts["-1"] < min(counts["0"], counts["1"])
+    if options.missing_labels is None and counts.keys() == {"-1", "0", "1"} and is_rare:
+        warn("'-1' is taken as a class. If it stands for no label, pass --missing_labels=-1.")
+    same = names.spellings((x for x in counts.elements() if x not in missing), options)
+    ignored = {*options.ignore_labels, *(same[x] for x in options.ignore_labels if x in same)}
+    if same:
+        *labels, class_names = (
+            tuple(dict.fromkeys(same.get(name, name) for name in each))
+            for each in (*labelled.labels, labelled.class_names)
+        )
+        others = f"the spellings {listed(same)}, which are read as {listed(set(same.values()))}"
+        labelled = dataclasses.replace(labelled, labels=labels, class_names=class_names)
+        labelled = labelled.passing_over(others)
+    return _without(labelled.telling(missing_labels=missing), ignored, set(missing), whole=False)
+
+
+def _without(labelled: Labelled, ignored: set[str], missing: set[str], whole: bool) -> Labelled:
     """Less those labels, and the examples that had no other. With `whole`, any that had one."""
+    if not ignored and not missing:
+        return labelled
+
+    def is_dropped(cell: object) -> bool:
+        return (str(cell) or BLANK) in ignored or (names.plain(cell) or BLANK) in missing
+
     counts: collections.Counter[str] = collections.Counter()
     kept, labels = [], []
     for index, label in enumerate(labelled.labels):
-        cells = label if isinstance(label, tuple) else _cells_of(label)
-        dropped = [name for cell in cells if (name := str(cell) or BLANK) in ignored]
+        cells = _cells_of(label)
+        dropped = [str(cell) or BLANK for cell in cells if is_dropped(cell)]
         if dropped and (whole or len(dropped) == len(cells)):
             counts.update(dropped[:1])
         else:
             kept.append(index)
-            labels.append(tuple(x for x in cells if x not in ignored) if dropped else label)
+            labels.append(tuple(x for x in cells if not is_dropped(x)) if dropped else label)
     if not kept:
-        raise CapsjaxError(f"--ignore_labels leaves no examples: all have {listed(counts)}.")
-    names = [name for name in labelled.class_names if whole or name not in ignored]
-    left = dataclasses.replace(labelled.only(np.array(kept)), labels=labels, class_names=names)
-    phrases = (f"{counted(n, 'example')} labelled '{name}'" for name, n in counts.items())
+        if whole and np.size(labelled.labels[0]) > 1:
+            return labelled  # such as columns for a second and a third label, which are no amounts
+        raise CapsjaxError(f"No examples are left: all have {listed(counts)}, which are left out.")
+    classes = [name for name in labelled.class_names if whole or not is_dropped(name)]
+    left = dataclasses.replace(labelled.only(np.array(kept)), labels=labels, class_names=classes)
+    phrases = (
+        f"{counted(n, 'example')} "
+        + (f"labelled '{x}'" if x in ignored else f"with no label ('{x}')")
+        for x, n in counts.items()
+    )
     return left.passing_over(*phrases)
 
 
 def _cells_of(label: Any) -> list:
     """A mask has none, as there the task leaves out the pixels that have such a value."""
+    if isinstance(label, tuple):
+        return list(label)
     is_row = isinstance(label, np.ndarray | np.generic) and label.ndim < 2
     return np.ravel(label).tolist() if is_row else []
 

@@ -14,6 +14,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from capsjax.data import Preprocessing
+from capsjax.data.own import SourceConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inference import splits
@@ -99,8 +100,9 @@ class Run:
         """The names and the stored examples that `predict_files` works on."""
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         self.task.asked()
-        how = {name: self.config.get(name) for name in ("layout", "text_column")}
-        options = Options(**how, skip_unreadable=skip_unreadable)  # type: ignore[arg-type]
+        trained = SourceConfig.from_dict(self.config)
+        how = {name: getattr(trained, name) for name in ("layout", "text_column", "input_columns")}
+        options = Options(**how, skip_unreadable=skip_unreadable)
         return read_batches(paths, self.input, options)
 
     def predictions(self, examples: ArrayLike) -> Predictions:

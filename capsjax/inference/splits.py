@@ -26,7 +26,10 @@ from capsjax.tasks.preparing import Divided, divide
 
 CHOICES = (*SPLITS, "all")
 # Flags that say how to read the data. Unless they are given again, those of training hold.
-_AS_IN_TRAINING = ("layout", "label_separators", "ignore_labels", "folders", "text_column")
+_AS_IN_TRAINING = (
+    *("layout", "label_separators", "missing_labels", "exact_labels", "ignore_labels"),
+    *("folders", "text_column", "input_columns"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,8 +100,7 @@ class SplitReader:
         return given.override(group_column=trained.group_column) if is_same_place else given
 
     def _found(self, config: SourceConfig) -> Labelled:
-        several = bool(self.task.settings.get("multi_label"))
-        options = config.reading(multi_label=several)
+        options = config.reading(self.task.settings, self.task.class_names)
         # The folder may hold the original files of the data set that the run was trained on.
         name = str(self.task.settings.get("dataset")).removesuffix("_sample")
         may_be_known = name in DATASETS and config.dataset == OWN and not config.labels

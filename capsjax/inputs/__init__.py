@@ -4,6 +4,7 @@ from capsjax.inputs.array_files import ArrayFileInput
 from capsjax.inputs.base import INPUTS, Input, input_for
 from capsjax.inputs.image import ImageInput
 from capsjax.inputs.signal import SignalInput
+from capsjax.inputs.table import TableInput
 from capsjax.inputs.text import TextInput
 from capsjax.inputs.volume import VolumeInput
 
@@ -13,6 +14,7 @@ __all__ = [
     "ImageInput",
     "Input",
     "SignalInput",
+    "TableInput",
     "TextInput",
     "VolumeInput",
     "input_for",

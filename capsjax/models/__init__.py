@@ -9,6 +9,7 @@ from capsjax.models.efficient import EfficientCapsNet
 from capsjax.models.matrix import MatrixCapsNet
 from capsjax.models.network import MODELS, ModelSpec, NetworkConfig, build_model
 from capsjax.models.resnet import ResNetCapsules, ResNetPooled
+from capsjax.models.table import TableCapsNet, TableMlp
 from capsjax.models.text import TextCapsNet, TextConvNet
 from capsjax.models.unet import CapsUNet, UNet
 
@@ -27,6 +28,8 @@ __all__ = [
     "NetworkConfig",
     "ResNetCapsules",
     "ResNetPooled",
+    "TableCapsNet",
+    "TableMlp",
     "TextCapsNet",
     "TextConvNet",
     "TransformingAutoencoder",

@@ -135,7 +135,7 @@ def _result(config: OwnConfig, first: Plan, pools: list[Pool]) -> dict[str, Any]
             + " Tables of classes and curves are of the first seed." * (config.evidence.seeds > 1)
         )
     if _has_folds(config):
-        groups = own.units if config.data.group_column else None
+        groups = None if first.data.test_groups is None else own.units
         doubt_size(own.kind, result["test_examples"], groups)
     if len(pools) > 1 and own.headlines:
         result |= compared(*pools)

@@ -88,8 +88,6 @@ def load_own(
     divided = divide(labelled, config, input, kind)
     decoded, kind, targets, places, fingerprint, units = divided
     input, account = dataclasses.replace(input, **decoded.facts), decoded.labelled.account
-    if kind.labels_are_classes:
-        doubts.doubt_class_names(decoded.labelled)
     account = dataclasses.replace(account, splits=_origins(decoded.labelled, places, config))
     places["test"] = places["test"][: config.eval_examples]
     train, validation, test = (
@@ -105,7 +103,7 @@ def load_own(
     dataset = Dataset(config.dataset, kind.class_names, train, test, validation, fingerprint)
     groups = units[places["test" if len(places["test"]) else "validation"]]
     return OwnData(
-        dataset, input, kind, labelled.layout, account, groups if config.group_column else None
+        dataset, input, kind, labelled.layout, account, groups if labelled.groups else None
     )
 
 
@@ -128,7 +126,7 @@ def divide(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKi
     targets = kind.targets(labelled)
     firsts = doubts.originals(decoded.checksums, decoded.contents)
     doubts.doubt_copies(labelled, firsts, targets, labelled.name_of)
-    units = grouping.units_of(labelled, firsts) if config.group_column else firsts
+    units = grouping.units_of(labelled, firsts) if _is_grouped(labelled, config) else firsts
     places = _split(labelled, config, kind, targets, units)
     places["train"] = places["train"][: config.train_examples]
     # The models of all the folds must take the same stored examples, to predict together.
@@ -140,6 +138,10 @@ def divide(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKi
     return Divided(decoded, kind, targets, places, fingerprint, units)
 
 
+def _is_grouped(labelled: Labelled, config: SourceConfig) -> bool:
+    return bool(labelled.groups or config.reading().grouped_by)
+
+
 def _split(
     labelled: Labelled, config: OwnDataConfig, kind: TaskKind, targets: np.ndarray, units: Any
 ) -> splitting.Places:
@@ -149,7 +151,7 @@ def _split(
     shares = {"validation": config.validation_fraction, "test": config.test_fraction}
     if config.folds:
         splits = grouping.with_fold(strata, units, seed, config.folds, config.fold or 1)
-    if not config.group_column:
+    if not labelled.groups:
         return splitting.hold_out_of_each_class(splits, classes, seed, shares, count, units)
     grouping.check_kept_apart(dataclasses.replace(labelled, splits=splits))
     shares["validation"] = min(count / list(splits).count("train"), 0.45) or shares["validation"]
@@ -159,7 +161,7 @@ def _split(
 def _find(config: SourceConfig, settings: Settings) -> tuple[Input, Found]:
     """The named input's examples, or else those of the first input whose files are there."""
     named = settings.get("input")
-    options = config.reading(multi_label=bool(settings.get("multi_label")))
+    options = config.reading(settings)
     with_files = [name for name in reversed(INPUTS.names()) if INPUTS[name].suffixes]
     faults = []
     for name in [named] if named else ["image", *with_files]:
@@ -202,9 +204,8 @@ def _origins(labelled: Labelled, places: splitting.Places, config: OwnDataConfig
     if made:
         origins += [f"{' and '.join(made)} held out at random (--split_seed={config.split_seed})"]
     words, groups = ", with ".join(origins), counted(len(set(labelled.groups)), "group")
-    return words + f". None of the {groups} in '{config.group_column}' is parted" * bool(
-        labelled.groups
-    )
+    column = config.group_column or labelled.account.settings.get("group_column")
+    return words + f". None of the {groups} in '{column}' is parted" * bool(labelled.groups)
 
 
 def _class_names(labelled: Labelled, expected: tuple[str, ...] = ()) -> tuple[str, ...]:

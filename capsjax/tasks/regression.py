@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -11,10 +12,13 @@ import optax
 from jax import Array
 
 from capsjax.config import Settings, option
-from capsjax.data import Dataset, Examples, labels_of, numbers
+from capsjax.console import warn
+from capsjax.data import AugmentationConfig, Dataset, Examples, labels_of, numbers
 from capsjax.data.examples import Batch
 from capsjax.data.labelled import Labelled
+from capsjax.data.quantities import MOST_NUMBERED_CLASSES, is_quantity
 from capsjax.data.ranges import in_words
+from capsjax.data.readers.columns import names_labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Classification
 from capsjax.registry import fact
@@ -23,7 +27,7 @@ from capsjax.tasks.base import TASKS, Predictions, TaskKind
 
 # A pose is shorter than 1, and moves freely only well within that.
 _DEVIATIONS_IN_A_UNIT, _LONGEST_READING = 5, 0.7
-_MOST_NUMBERED_CLASSES = 20
+_MOVING = ("shift", "crop", "flip", "rotation", "zoom", "resized_crop", "elastic")
 
 
 @TASKS.register("regression")
@@ -54,7 +58,7 @@ class RegressionTask(TaskKind):
 
     @classmethod
     def recognises(cls, labelled: Labelled) -> bool:
-        """Numbers with fractions, or many whole ones that are negative or seldom repeat."""
+        """Numbers with fractions, or whole ones that are a quantity."""
         if cls is not RegressionTask or np.ndim(labelled.labels[0]) > 1:
             return False
         cells = [str(cell) for row in labelled.labels for cell in np.ravel(row).tolist()]
@@ -65,8 +69,21 @@ class RegressionTask(TaskKind):
             return False
         if fractions := [cell for cell in kinds if numbers.has_decimals(cell)]:
             return any("," not in cell for cell in fractions) or not _are_lists(kinds)
-        is_amount = len(cells) < 3 * len(kinds) or sum(cell[0] == "-" for cell in kinds) > 1
-        return is_amount and len(kinds) > _MOST_NUMBERED_CLASSES
+        if any(re.match(r"0\d", cell) for cell in kinds):
+            return False  # codes, such as 007
+        whole = {cell: numbers.whole(cell) for cell in kinds if numbers.is_number(cell)}
+        width, titles = np.size(labelled.labels[0]), labelled.class_names
+        if not isinstance(labelled.labels[0], tuple):  # an array, which may name its classes
+            if width > 1:
+                return not {*whole.values()} <= {-1, 0, 1}
+            if titles:
+                return False
+        elif width > 1:
+            if any(map(names_labels, titles)):
+                return False
+            return len(kinds) > MOST_NUMBERED_CLASSES or (len(kinds) > 3 and "x" in titles)
+        title = titles[0] if len(titles) == 1 else ""
+        return is_quantity([whole[cell] for cell in cells if cell in whole], title)
 
     def learnt_from(self, labelled: Labelled) -> Self:
         values = self._values(labelled)[labelled.where("train")]
@@ -98,6 +115,12 @@ class RegressionTask(TaskKind):
         return [(fifth,) for fifth in np.digitize(targets[:, 0], edges).tolist()]
 
     def fitted(self, dataset: Dataset) -> Self:
+        asked, usual = AugmentationConfig.from_dict(self.settings), AugmentationConfig()
+        if moving := [f"--{x}" for x in _MOVING if getattr(asked, x) != getattr(usual, x)]:
+            warn(
+                f"{' and '.join(moving)} will move the examples, but not change their numbers. If "
+                "those are positions, sizes or angles, that makes them wrong: leave it out."
+            )
         targets = labels_of(dataset.train).astype(np.float64)
         means, deviations = targets.mean(0), targets.std(0)
         if not deviations.all():
@@ -206,7 +229,7 @@ def _are_lists(cells: set[str]) -> bool:
     parts = {part for each in lists for part in each}
     are_plain = all(part.isdigit() and part == str(int(part)) for part in parts)
     is_tidy = all(len(set(each)) == len(each) for each in lists)
-    return are_plain and is_tidy and len(parts) <= _MOST_NUMBERED_CLASSES
+    return are_plain and is_tidy and len(parts) <= MOST_NUMBERED_CLASSES
 
 
 def _row(values: tuple[float, ...]) -> Array:

@@ -130,11 +130,9 @@ def test_a_split_that_was_unpacked_into_a_folder_of_its_name_is_read(tmp_path):
     assert (dataset.class_names, len(dataset.test)) == (("cat", "dog"), 6)
 
 
-def test_one_class_named_like_a_split_is_pointed_out(tmp_path, capsys):
+def test_a_class_may_be_called_train(tmp_path, capsys):
     assert read(tmp_path, class_files(("bus", "train"))).class_names == ("bus", "train")
-    assert "train is taken as a class" in capsys.readouterr().err
-    assert read(tmp_path, folders="classes").class_names == ("bus", "train")
-    assert "taken as a class" not in capsys.readouterr().err
+    assert not capsys.readouterr().err
 
 
 def test_one_changed_image_changes_the_fingerprint(tmp_path):

@@ -24,7 +24,6 @@ X = np.random.default_rng(0).integers(256, size=(30, 6, 6), dtype=np.uint8)
 Y = np.arange(30) % 3
 PART = ["train"] * 21 + ["test"] * 9
 EACH = list(enumerate(Y))
-NAMES = ("ant", "bee", "fly")
 
 
 def images(pattern, which=range(30)):
@@ -248,11 +247,11 @@ REFUSED = {
         "--ignore_labels",
         ALL,
     ),
-    "an empty cell": (
-        FLAT | {"t.csv": table("path,label", lambda k: f"{k:03}.png,{Y[k] if k else ''}")},
-        "line 2 has no label",
+    "a flat test folder beside classes": (
+        images("{c}/{k}.png", TRAIN) | images("test/{k}.png", TEST),
+        "a class or a split",
         "--ignore_labels",
-        dict(EACH[1:]),
+        dict(EACH[:21]),
     ),
     "numbered splits": (
         FLAT | {"t.csv": table("path,label,partition", "{k:03}.png,{c},{c}")},
@@ -294,12 +293,10 @@ def labelled(labels, encoding="utf-8"):
 @pytest.mark.parametrize(
     ("files", "flag", "names"),
     [
-        (labelled([*NAMES, "#N/A"]), "--ignore_labels", NAMES),
-        (labelled([0, 1, -1]), "--ignore_labels", ("0", "1")),
-        (labelled(["ant bee", "ant", "bee", "bee fly", "fly"]), "--label_separators", NAMES),
+        (labelled([0, 1] * 7 + [-1]), "--missing_labels", ("0", "1")),
         (labelled(["кошка", "собака"], "cp1251"), "--encoding", ("кошка", "собака")),
     ],
-    ids=["#N/A", "-1", "spaces", "cp1251"],
+    ids=["-1", "cp1251"],
 )
 def test_a_doubtful_label_gets_a_warning_with_advice_that_works(
     tmp_path, capsys, files, flag, names
@@ -307,12 +304,6 @@ def test_a_doubtful_label_gets_a_warning_with_advice_that_works(
     assert load(tmp_path, files).dataset.class_names != names
     assert load(tmp_path, None, *advice(capsys.readouterr().err, flag)).dataset.class_names == names
     assert not capsys.readouterr().err
-
-
-@pytest.mark.parametrize("pair", [("01", "1"), ("lost", "lost."), ("new", "ｎｅｗ")])
-def test_two_spellings_of_a_class_are_pointed_out(tmp_path, capsys, pair):
-    load(tmp_path, labelled([*pair, "2"]))
-    assert "'{}', '{}' are taken as different classes".format(*pair) in capsys.readouterr().err
 
 
 def test_among_several_labels_an_empty_cell_is_none(tmp_path):

@@ -49,7 +49,6 @@ def test_every_form_gives_the_clean_result(tmp_path, form):
     [
         "path,labels\na.png,cat;dog\né.png,dog\n",
         'path,labels\na.png,"cat, dog"\né.png,dog\n',
-        "path,label\na.png,cat\né.png,dog\na.png,dog\n",
         "path,label 1,label 2\na.png,cat,dog\né.png,dog,\n",
         "path,cat,dog\na.png,1,1\né.png,0,TRUE\n",
     ],
@@ -89,18 +88,6 @@ def test_a_signal_may_have_typeset_minus_signs(tmp_path):
 def test_columns_of_ones_and_zeros_can_be_named(tmp_path):
     table = "path,patient,cat,dog\na.png,17,0,1\n"
     assert read(tmp_path, table, label_column="cat,dog") == [("a.png", ("dog",))]
-
-
-def test_a_repeated_image_with_another_label_is_pointed_out(tmp_path, capsys):
-    read(tmp_path, CLEAN + "a.png,dog\n")
-    assert "line 5 gives a.png another label" in capsys.readouterr().err
-
-
-def test_a_comma_within_a_name_is_never_split_in_silence(tmp_path, capsys):
-    table = 'path,label\na.png,"tench, Tinca tinca"\n'
-    read(tmp_path, table)
-    assert "'tench, Tinca tinca' (line 2) are read as several" in capsys.readouterr().out
-    assert read(tmp_path, table, label_separators="") == [("a.png", ("tench, Tinca tinca",))]
 
 
 def test_the_user_names_a_column_that_cannot_be_guessed(tmp_path):

@@ -11,7 +11,7 @@ from capsjax.tasks import RegressionTask
 from capsjax.tasks.preparing import load_own
 from tests.helpers import assert_close, npz_bytes, write_files
 from tests.own.pictures import encoded
-from tests.tasks.commands import exported, refusal, result_of, rows_of, succeed
+from tests.tasks.commands import exported, result_of, rows_of, succeed
 
 SMALL = ("--conv_channels=8", "--primary_types=4", "--batch_size=16", "--learning_rate=0.005")
 
@@ -54,10 +54,23 @@ def test_a_doubtful_mark_is_refused_with_advice_that_works(tmp_path):
     assert values_in(tmp_path, cells, decimal=".")[0] == 1125
 
 
-@pytest.mark.parametrize(("cell", "message"), [("n/a", "'n/a' is not"), ("", "blank")])
-def test_a_cell_without_a_number_is_named(command, tmp_path, cell, message):
-    write_files(tmp_path / "d", table([cell] + [f"{k}.5" for k in range(30)]))
-    assert message in refusal(command, "train", "--data_dir=d")
+@pytest.mark.parametrize("cell", ["n/a", "", "NaN", "NA", "?", "-999"])
+def test_a_row_without_a_number_is_set_aside(tmp_path, cell):
+    numbers = [k - 4.5 for k in range(30)]
+    assert values_in(tmp_path, [cell, *numbers]) == numbers
+
+
+def test_a_word_among_the_numbers_is_named(tmp_path):
+    with pytest.raises(CapsjaxError, match="'heavy' is not"):
+        values_in(tmp_path, ["heavy"] + [f"{k}.5" for k in range(30)])
+
+
+@pytest.mark.parametrize("flags", [(), ("--preset=best",), ("--contrast=0.1",), ("--flip",)])
+def test_positions_are_moved_only_on_request_and_with_a_warning(command, tmp_path, flags):
+    write_files(tmp_path / "d", table([f"{k % 7};{k % 11}" for k in range(30)], "file;x;y"))
+    outcome = succeed(command, "inspect", "--data_dir=d", *flags)
+    assert "regression" in outcome.out
+    assert ("will move the examples" in outcome.err) == ("--flip" in flags)
 
 
 def test_a_few_whole_numbers_stay_classes(tmp_path):

@@ -1,6 +1,7 @@
 """Finds the examples, the labels and the splits among the arrays of NumPy and IDX files."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import re
@@ -22,8 +23,8 @@ from capsjax.data.labelled import (
     words_of,
 )
 from capsjax.data.readers import arrays
-from capsjax.data.readers.columns import names_splits, split_of
-from capsjax.data.readers.options import Options
+from capsjax.data.readers.columns import are_groups, names_patients, names_splits, split_of
+from capsjax.data.readers.options import NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
 SUFFIXES = (".npz", ".npy")
@@ -112,8 +113,11 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
             "as --labels."
         )
     first = next(iter(inputs))
-    layout = options.layout or arrays.guess_layout(
-        inputs[first].array.shape, labels[first].array.shape, "volume" in inputs[first].key.lower()
+    layout = options.layout or arrays.layout_of(
+        inputs[first].array,
+        options.input,
+        labels[first].array.shape,
+        "volume" in inputs[first].key.lower(),
     )
     examples = [arrays.as_examples(each.array, layout, source) for each in inputs.values()]
     for own, answers in zip(examples, labels.values(), strict=True):
@@ -131,13 +135,15 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
         splits, used = _marked_splits(marks, len(splits), source), used + marks
         origin = f"from {listed(each.name for each in marks)}"
     names = [each for each in named if each.key == "class_names"][-1:]
-    used += (grouping := _grouping(rest, inputs, options.group_column, source))
+    group_column = options.group_column or _patients(rest, inputs, labels)
+    used += (grouping := _grouping(rest, inputs, group_column, source))
     unused = {each.name for each in named} - {each.name for each in used + names}
     account = Account(
         f"arrays, with the examples in {listed(x.name for x in inputs.values())} and the labels "
         f"in {listed(x.name for x in labels.values())}",
         origin,
         (f"the arrays {listed(unused)}",) if unused else (),
+        {"group_column": group_column},
     )
     answers_by_split = [each.array for each in labels.values()]
     labelled = Labelled(
@@ -193,11 +199,23 @@ def _marks(named: Sequence[Named], count: int, options: Options) -> list[Named]:
     return [x for x in named if _PLACES.fullmatch(x.key) and x.array.dtype.kind in "biu"]
 
 
+def _patients(named: Sequence[Named], inputs: dict[str, Named], labels: dict[str, Named]) -> str:
+    """The name of the arrays that are plainly those of patients or the like, if any are."""
+    keys = ("_".join(w for w in _words(x.key) if not split_called(w)) for x in named)
+    for key in filter(names_patients, keys):
+        with contextlib.suppress(CapsjaxError):
+            groups = [x for each in _grouping(named, inputs, key, "") for x in _entries(each.array)]
+            answers = [row for each in labels.values() for row in each.array]
+            if are_groups(key, groups, [str(x) if x.ndim < 2 else "" for x in answers], ""):
+                return key
+    return NO_COLUMN
+
+
 def _grouping(
-    named: Sequence[Named], inputs: dict[str, Named], key: str | None, source: object
+    named: Sequence[Named], inputs: dict[str, Named], key: str, source: object
 ) -> list[Named]:
     """For each split, the array of its examples' groups, such as `patient` or `patient_test`."""
-    if not key:
+    if key == NO_COLUMN:
         return []
     wanted = (x for x in named if [w for w in _words(x.key) if not split_called(w)] == _words(key))
     found = {each.split or "train": each for each in wanted}

@@ -2,14 +2,20 @@
 
 import collections
 import itertools
+import math
 import re
 
 import numpy as np
 
-from capsjax.data.labelled import clean_name, listed
+from capsjax.data.labelled import BLANK, clean_name, listed
+from capsjax.data.readers.names import may_be_missing
 from capsjax.errors import CapsjaxError
 
-LAYOUTS = ("NHWC", "NCHW", "NHW", "NLC", "NCL", "NL", "NDHWC", "NCDHW", "NDHW")
+COLUMNS = "NC"
+"""The layout of measurements, whose order means nothing."""
+LAYOUTS = ("NHWC", "NCHW", "NHW", "NLC", "NCL", "NL", "NDHWC", "NCDHW", "NDHW", COLUMNS)
+FEWEST_STEPS = 8
+"""Fewer numbers than this are no signal."""
 _MOST_CHANNELS = 16
 
 
@@ -37,6 +43,40 @@ def guess_layout(
     return "NL" if len(shape) == 2 else None
 
 
+def layout_of(
+    array: np.ndarray, input: str | None, labels: tuple[int, ...] = (), are_volumes: bool = False
+) -> str | None:
+    """`guess_layout`, but the `input` or else the values tell signals from measurements."""
+    if array.ndim == 2 and array.size and array.dtype.kind in "biuf":
+        sample = array[:: len(array) // 200 + 1].astype(np.float64)
+        if input == "table" or (not input and are_measurements(sample)):
+            return COLUMNS
+    return guess_layout(array.shape, labels, are_volumes)
+
+
+def are_measurements(rows: np.ndarray, are_called_so: bool = False) -> bool:
+    """Whether `[N, C]` is no signal and no pixels, whose neighbours are on much the same scale.
+
+    Columns that `are_called_so` must also move with their neighbours, to be anything else.
+    """
+    count, known = rows.shape[1], np.ma.masked_invalid(rows)
+    if count < FEWEST_STEPS:
+        return True
+    sides = [math.isqrt(count // n) for n in (1, 3) if math.isqrt(count // n) ** 2 * n == count]
+    are_bytes = (known == known.clip(0, 255).round()).all()
+    if sides and (sides[0] >= 20 or (are_bytes and sides[0] >= 5 and not are_called_so)):
+        return False
+    known = known[:, known.std(0).filled(0) > 0]
+    if known.shape[1] < 2:
+        return are_called_so
+    means, spreads = known.mean(0), known.std(0)
+    narrower, wider = np.sort([spreads[1:], spreads[:-1]], axis=0)
+    if np.mean((wider > 4 * narrower) | (np.abs(np.diff(means)) > 4 * wider)) > 0.2:
+        return True
+    scores = ((known - means) / spreads).filled(0)
+    return are_called_so and bool(np.median((scores[:, 1:] * scores[:, :-1]).mean(0)) < 0.7)
+
+
 def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.ndarray:
     """`[N, H, W, C]` or `[N, D, H, W, C]`, in its own type. A signal is an image of one row."""
     if layout is None or len(layout) != array.ndim or not array.size:
@@ -49,6 +89,8 @@ def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.nda
     if array.dtype != np.uint8:
         with np.errstate(over="ignore"):
             finite = np.isfinite(array.astype(np.float32))
+        if layout == COLUMNS:  # a measurement may be missing
+            finite |= np.isnan(array)
         array = array.astype(np.float32 if array.dtype == bool else array.dtype.name, copy=False)
         if len(bad := np.flatnonzero(~finite.reshape(len(array), -1).all(1))):
             raise CapsjaxError(f"Example {bad[0]} in {source} holds NaN or an infinite value.")
@@ -67,7 +109,7 @@ def for_shape(
     """
     order = "DHWC"[-len(shape) :]
     layouts = [x for x in (layout, *LAYOUTS) if x and ("D" in x) == ("D" in order)]
-    layouts = [x for x in layouts if shape[0] or "L" not in x]
+    layouts = [x for x in layouts if shape[0] or "W" in x]
     for batch, axes in itertools.product((array, array[None]), layouts):
         if len(axes) == batch.ndim:
             sizes = dict(zip(axes.replace("L", "W"), batch.shape, strict=True))
@@ -96,9 +138,9 @@ def class_labels(
 def texts(array: np.ndarray, source: object) -> list[str]:
     """Names or whole numbers, as names."""
     if array.dtype.kind == "f":
-        if not (np.isfinite(array) & (array == np.round(array))).all():
+        if not (np.isnan(array) | (np.isfinite(array) & (array == np.round(array)))).all():
             raise CapsjaxError(f"The labels in {source} must be names or whole numbers.")
-        array = array.astype(np.int64)
+        return ["nan" if math.isnan(x) else str(int(x)) for x in array.tolist()]
     values = array.tolist()
     return [
         clean_name(x.decode(errors="replace") if isinstance(x, bytes) else str(x)) for x in values
@@ -110,7 +152,7 @@ def _labels(
 ) -> tuple[list[tuple[str, ...]], list[str]]:
     """Each example's class names, and those of the columns if the labels are multi-hot."""
     if array.shape[1:] in ((), (1,)):
-        return [(text,) for text in texts(array.ravel(), source)], []
+        return [(text or BLANK,) for text in texts(array.ravel(), source)], []
     if array.ndim != 2 or not np.isin(array, (0, 1)).all():
         raise CapsjaxError(
             f"{source} has {len(array):,} examples but labels of shape {array.shape}. Give one "
@@ -127,6 +169,9 @@ def _by_name(
 ) -> list[tuple[str, ...]]:
     """Numbers index the `class_names`, even if those are numbers too."""
     used = {name for names in labels for name in names}
+    used -= {name for name in used if may_be_missing(name)}
+    if "-1" not in class_names and len(used) != len(class_names):
+        used.discard("-1")
     names = {str(index): name for index, name in enumerate(class_names)}
     if used <= set(class_names) and not (are_numbers and used <= names.keys()):
         return labels
@@ -134,4 +179,4 @@ def _by_name(
         if len(used) != len(class_names) or not all(re.fullmatch(r"-?\d+", x) for x in used):
             raise CapsjaxError(f"The class_names of {source} do not fit its labels {listed(used)}.")
         names = dict(zip(sorted(used, key=int), class_names, strict=True))
-    return [tuple(names[label] for label in each) for each in labels]
+    return [tuple(names.get(label, label) for label in each) for each in labels]

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from capsjax.data.formats.delimited import Row
-from capsjax.data.labelled import listed, split_called
+from capsjax.data.labelled import listed, split_called, words_of
 from capsjax.data.numbers import has_decimals, is_number
+from capsjax.data.quantities import names_a_quantity
 from capsjax.data.readers.options import NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
@@ -20,6 +21,14 @@ _PATH = re.compile(r"(image|img|file)?(path|name|id|file(name|path)?)?s?")
 _LABEL = re.compile(r"(label|class(es)?|categor(y|ies)|tag|target)(name|id)?s?\d*")
 _ALSO_A_LABEL = re.compile(r"(mask|segmentation|label)(path|file(name)?)?|classlabel|y|intent")
 _SPLIT = re.compile(r"split|set|subset|partition")
+_PERSON = "patient|subject|subj|participant|person|speaker|writer|donor|volunteer|user|customer"
+_NUMBER = "id|no|nr|num|number|code|codenumber|key"
+_PATIENT = re.compile(
+    rf"({_PERSON})({_NUMBER}|name)?s?|(pat|case|lesion|study|session|animal|family)({_NUMBER})s?"
+    "|pid|mrn|groupid"
+)
+_ROW = re.compile(rf"(row|record|sample|serial|sl|s)({_NUMBER})|no|nr|idx")
+_FEWEST_PATIENTS, _FEWEST_OTHER_GROUPS = 3, 10
 # FER2013 has these two.
 _TWO_TESTS = {"publictest": "validation", "privatetest": "test"}
 
@@ -65,7 +74,7 @@ class Table:
 
     def group_columns(self, options: Options) -> list[int]:
         """The one that `--group_column` names, if any."""
-        return self.named(options.group_column, "group_column")[:1] if options.group_column else []
+        return self.named(options.grouped_by, "group_column")[:1] if options.grouped_by else []
 
     def named(self, wanted: str, flag: str) -> list[int]:
         """The columns that a flag names: by their headers, or else by their numbers from 1."""
@@ -99,6 +108,32 @@ def names_paths(title: str) -> bool:
 def names_labels(title: str) -> bool:
     """Whether a header is a usual one for labels."""
     return bool(_LABEL.fullmatch(word(title)))
+
+
+def names_patients(title: str) -> bool:
+    """Whether a header is a usual one for whoever several examples may come from."""
+    is_count = word(title).endswith("s") and "id" not in word(title)  # as in `customers`
+    return bool(_PATIENT.fullmatch(word(title))) and not is_count
+
+
+def names_identifiers(title: str) -> bool:
+    """Whether a header is that of numbers that only name something.
+
+    >>> [names_identifiers(x) for x in ["PassengerId", "Subject #", "No.", "uric acid", "NO"]]
+    [True, True, True, False, False]
+    """
+    is_numbering = title != "NO" and _ROW.fullmatch(word(title))  # which is a gas
+    ends = {*words_of(title)[:1], *words_of(title)[-1:]}
+    return bool(is_numbering or names_patients(title) or ends & {"id", "uid", "uuid", "eid"})
+
+
+def are_groups(title: str, names: Sequence[str], labels: Sequence[str], label_title: str) -> bool:
+    """Whether identifiers repeat, and are not just the classes under other names."""
+    groups, pairs = len(set(names)), len(set(zip(names, labels, strict=True)))
+    fewest = _FEWEST_PATIENTS if names_patients(title) else _FEWEST_OTHER_GROUPS
+    are_amounts = names_a_quantity(label_title) or any(map(has_decimals, set(labels)))
+    are_classes = groups == pairs == len(set(labels)) and not are_amounts
+    return fewest <= groups < len(names) and not are_classes
 
 
 def choose(table: Table, examples: Collection[int], options: Options) -> Columns:
@@ -184,6 +219,8 @@ def _label_columns(table: Table, others: Sequence[int]) -> list[int]:
             chosen = unnamed
         elif len(likely := [k for k in others if _ALSO_A_LABEL.fullmatch(words[k])]) == 1:
             chosen = likely if words[likely[0]] != "y" or "x" not in words.values() else []
+    if not chosen and (rest := [k for k in others if not names_identifiers(table.titles[k])]):
+        chosen = _label_columns(table, rest) if len(rest) < len(others) else []
     if not others:
         raise NoLabels(f"{table.name} has no column of labels. Add one.")
     if not chosen:
@@ -197,4 +234,6 @@ def _label_columns(table: Table, others: Sequence[int]) -> list[int]:
 
 def _holds_amounts(table: Table, column: int) -> bool:
     cells = table.values(column) - {""}
-    return sum(map(is_number, cells)) > 0.9 * len(cells) and any(map(has_decimals, cells))
+    is_place = word(table.titles[column]) in ("x", "y") and {"x", "y"} <= {*map(word, table.titles)}
+    are_amounts = is_place or any(map(has_decimals, cells))
+    return sum(map(is_number, cells)) > 0.9 * len(cells) and are_amounts

@@ -43,7 +43,7 @@ def read_folders(root: epath.Path, kind: FileType, options: Options) -> Labelled
         account = Account(layout, f"from the folders {listed(used)}")
     else:
         if not are_classes:
-            _doubt_splits_as_classes(root, inner, of_splits, kind)
+            _doubt_splits_as_classes(root, inner, of_splits, kind, options)
         places, account = [("train", root)], Account("a folder for each class")
 
     rows, empty, loose, class_names = [], [], {}, set()
@@ -97,6 +97,7 @@ def _doubt_splits_as_classes(
     inner: list[epath.Path],
     of_splits: list[tuple[str, epath.Path]],
     kind: FileType,
+    options: Options,
 ) -> None:
     """One class may be called "train", as among vehicles. Two such names are splits."""
     filled = [path for path in inner if next(files_below(path, kind), None)]
@@ -110,11 +111,14 @@ def _doubt_splits_as_classes(
             "and hold no class folders.\nSort their files into a folder for each class, or pass "
             f"the table of labels as --labels. If they are classes, {_AS_CLASSES}."
         )
-    if named and len(filled) > 1:
-        warn(
-            f"The folder {named[0]} is taken as a class, and not as a split. If that is right, "
-            f"{_AS_CLASSES}."
-        )
+    # Beside classes, `train` is no split, but `test` may well hold the unlabelled examples.
+    settled = {*options.ignore_labels, *options.class_names}
+    for path in named:
+        if re.match("test|val$|validation", path.name.lower()) and path.name not in settled:
+            raise CapsjaxError(
+                f"Cannot tell whether the folder {path} is a class or a split.\nTo leave it out, "
+                f"pass --ignore_labels='{path.name}'. If it is a class, {_AS_CLASSES}."
+            )
 
 
 def _inner_splits(files: tuple, folders: tuple) -> tuple[str, ...] | None:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 from etils import epath
 
-from capsjax.console import warn
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -41,11 +40,8 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
     except folders.NoClasses as error:
         labelled, fault = None, error
     if labelled and not (may_be_other and sources and len(labelled.class_names) < 2):
-        if may_be_other and sources:
-            warn(
-                f"The classes are the folders' names. To take them from {sources[0].path.name} "
-                "instead, pass it as --labels."
-            )
+        if may_be_other and sources and not options.class_names:
+            _check_they_agree(labelled, sources, kind, options)
         return _accounted(Found(labelled, lambda: labelled), root, kind, [])
     if not fault and (found := _read_array_files(root, kind, options)):
         return found
@@ -75,6 +71,28 @@ def read_with_labels(
         raise CapsjaxError(f"{labels} is an array, so --data_dir must be the array of examples.")
     found = table.read_tables([table.Source(labels, root or labels.parent)], kind, options)
     return _accounted(found, root or labels.parent, kind, [labels], deep=root is not None)
+
+
+def _check_they_agree(
+    by_folder: Labelled, sources: list[table.Source], kind: FileType, options: Options
+) -> None:
+    """A table that lists the same files may sort them otherwise than their folders do."""
+    try:
+        by_table = table.read_tables(sources, kind, options).labelled
+    except CapsjaxError:
+        return  # it is a table of something else
+    if not isinstance(by_table.inputs, Files) or not isinstance(by_folder.inputs, Files):
+        return
+    folder_of = dict(zip(by_folder.inputs.items, by_folder.labels, strict=True))
+    rows = zip(by_table.inputs.items, by_table.labels, strict=True)
+    pairs = {(folder_of[path], str(label).casefold()) for path, label in rows if path in folder_of}
+    if len(pairs) > len({folder for folder, _ in pairs}):
+        name = str(sources[0].path).removeprefix(f"{sources[0].root}/")
+        other = "move it away" if by_folder.account.splits else "pass --folders=classes"
+        raise CapsjaxError(
+            f"The labels in {sources[0].path} differ from the names of the files' folders.\nTo "
+            f"learn the table's, pass --labels='{name}', and for the folders' {other}."
+        )
 
 
 def _read_file(path: epath.Path, kind: FileType, options: Options) -> Found:
@@ -137,7 +155,7 @@ def _unlabelled(named: list[archives.Named], path: epath.Path, options: Options)
     if not (found := archives.by_split(named, archives.INPUTS, path)) or len(found) > 1:
         raise CapsjaxError(f"With a table of labels, {path} must hold one array of examples.")
     (inputs,) = found.values()
-    layout = options.layout or arrays.guess_layout(inputs.array.shape)
+    layout = options.layout or arrays.layout_of(inputs.array, options.input)
     examples, account = arrays.as_examples(inputs.array, layout, path), Account(path.name)
     return Labelled(examples, (), ["train"] * len(examples), (), layout, account)
 

@@ -3,17 +3,25 @@
 from typing import NamedTuple
 
 NO_COLUMN = "none"
+ALL_COLUMNS = ("all",)
+"""As `--input_columns`: every column of numbers that plays no other part, even an identifier."""
 
 
 class Options(NamedTuple):
-    """The flags of `SourceConfig` that the readers need, and a fact of the run.
+    """The flags of `SourceConfig` that the readers need, and some facts of the run.
 
     Attributes:
-        multi_label: whether an example may have no label, though none has several.
+        multi_label: whether an example may have any number of labels, whatever the data suggest.
+        input: the name of the run's input, if it is known.
+        class_names: those of a run that has read its data before. Labels are then spelt as these,
+            and its doubts are settled.
     """
 
     label_column: str | None = None
-    label_separators: str = ""
+    label_separators: str | None = None
+    missing_labels: tuple[str, ...] | None = None
+    exact_labels: bool = False
+    input_columns: tuple[str, ...] | None = None
     split_column: str | None = None
     text_column: str | None = None
     group_column: str | None = None
@@ -24,6 +32,18 @@ class Options(NamedTuple):
     skip_unreadable: bool = False
     memory_mb: int = 0
     multi_label: bool = False
+    input: str | None = None
+    class_names: tuple[str, ...] = ()
+
+    @property
+    def grouped_by(self) -> str | None:
+        """The column that `--group_column` names, if it names one."""
+        return None if self.group_column == NO_COLUMN else self.group_column
+
+    @property
+    def named_inputs(self) -> tuple[str, ...]:
+        """The columns that `--input_columns` names, if it names any."""
+        return () if self.input_columns == ALL_COLUMNS else self.input_columns or ()
 
     @property
     def looks_for_splits(self) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,13 +22,15 @@ from capsjax.data.labelled import (
     listed,
     split_within,
 )
-from capsjax.data.readers import cells, columns, inline, paths
+from capsjax.data.readers import arrays, cells, columns, features, inline, paths
 from capsjax.data.readers.columns import NoLabels, Table
 from capsjax.data.readers.locating import Locator
-from capsjax.data.readers.options import Options
+from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
 SUFFIXES = (".csv", ".tsv", ".txt", *workbook.SUFFIXES)
+_FEWEST_MEASUREMENTS = 2
+_ANY_FILE = FileType("file", lambda path: not path.is_dir(), lambda path: None)
 
 
 class Source(NamedTuple):
@@ -39,10 +42,12 @@ class Source(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """One table's examples, and the place of each for messages."""
+    """One table's examples, each one's place, and the columns that may group them or are unused."""
 
     labelled: Labelled
     places: list[str]
+    identifiers: dict[str, list[str]]
+    unused: list[str]
 
 
 def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> Found:
@@ -58,7 +63,14 @@ def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> 
                 if split != "test" or not parts:
                     raise
                 unused.append(f"{name}, which has no labels")
-    labelled = _joined([part.labelled for part in parts], sources).passing_over(*unused)
+            first = parts[0].labelled  # the other tables' columns may come in another order
+            inputs = first.account.settings.get("input_columns", options.input_columns)
+            options = options._replace(layout=first.layout, input_columns=inputs)
+    labelled = _grouped(_joined([part.labelled for part in parts], sources), parts, options)
+    labelled = labelled.passing_over(*unused)
+    titles = {",".join(part.labelled.class_names) for part in parts}
+    if labelled.layout == arrays.COLUMNS and len(titles) == 1:  # another may have more columns
+        labelled = labelled.telling(label_column=options.label_column or titles.pop())
     places = [place for part in parts for place in part.places]
     _check_one_split_each(labelled, places)
     tested = labelled.where("test")
@@ -76,7 +88,8 @@ def read_inputs(path: epath.Path, options: Options, is_text: bool) -> tuple[np.n
         table = Table(str(path), None, read_lines(path, options.encoding))
         return inline.texts(table, 0), [row.line for row in table.rows]
     name, rows, _ = next(_sheets(Source(path, path.parent), options, []))
-    if not (start := inline.find_start(name, rows, options)):
+    fewest = _FEWEST_MEASUREMENTS if options.layout == arrays.COLUMNS else arrays.FEWEST_STEPS
+    if not (start := inline.find_start(name, rows, options, fewest)):
         raise CapsjaxError(
             f"{name} has no column of text that is named as in training, or `text`."
             if is_text
@@ -94,9 +107,9 @@ def read_labels(path: epath.Path, examples: Labelled, options: Options) -> Found
     if len(rows) - count not in (0, 1):
         raise CapsjaxError(f"{name} has {len(rows):,} rows, for {count:,} examples.")
     table = Table(name, rows[0] if len(rows) > count else None, rows[-count:])
-    labelled, places = _part(table, [], examples.inputs, examples.account.layout, options)
-    labelled = dataclasses.replace(labelled, layout=examples.layout)
-    return Found(labelled, functools.partial(cells.as_classes, labelled, places, options))
+    part = _part(table, [], examples.inputs, examples.account.layout, options)
+    labelled = _grouped(dataclasses.replace(part.labelled, layout=examples.layout), [part], options)
+    return Found(labelled, functools.partial(cells.as_classes, labelled, part.places, options))
 
 
 def _sheets(
@@ -127,20 +140,43 @@ def _read(
     start = None if is_plain else paths.find_start(name, rows, locator)
     if start and not (within and _is_rather_text(*within, *start, locator)):
         return _of_files(_tidied(start[0], split, start[1]), start[1], locator, options)
-    if within:
-        table, held = _tidied(within[0], split), within[1]
-        examples, layout = _inline(table, held, options)
-        what = f"{counted(len(held), 'column')} of numbers"
-        if len(held) == 1:
-            what = f"the {'numbers' if layout else 'text'} in '{table.title(held[0])}'"
-        labelled, places = _part(table, held, examples, what, options)
-        return _Part(dataclasses.replace(labelled, layout=layout), places)
+    if within := within or _few_numbers(name, rows, locator, options):
+        return _of_cells(_tidied(within[0], split), within[1], options)
     raise NothingFound(
         f"No row of {name} has both a label and {'an' if locator.kind.noun[0] in 'aeiou' else 'a'} "
         f"{locator.kind.noun} in {locator.roots[0]}, such as line {rows[-1].line}: "
         f"{listed(rows[-1].cells[:3])}.\nPass the folder from which its paths start as "
         "--data_dir. If its examples are text, name their column with --text_column."
     )
+
+
+def _few_numbers(
+    name: str, rows: list[Row], locator: Locator, options: Options
+) -> tuple[Table, list[int]] | None:
+    """A few numbers are the examples, unless they are notes on files of some other type."""
+    table = inline.below_any_title(name, rows, options)
+    anything = Locator(_ANY_FILE, *locator.roots)
+    for column, title in enumerate(table.titles):
+        if re.search("image|img|file|path", title.lower()) and columns.names_paths(title):
+            return None
+        is_name = columns.names_paths(title) or columns.names_identifiers(title)
+        if is_name and all(map(anything.find, table.cells(column, 5))):
+            return None
+    return inline.find_start(name, rows, options, _FEWEST_MEASUREMENTS)
+
+
+def _of_cells(table: Table, held: list[int], options: Options) -> _Part:
+    examples, layout = _inline(table, held, options)
+    what = f"{counted(len(held), 'column')} of numbers"
+    if len(held) == 1:
+        what = f"the {'numbers' if layout else 'text'} in '{table.title(held[0])}'"
+    part = _part(table, held, examples, what, options)
+    labelled = dataclasses.replace(part.labelled, layout=layout)
+    if layout:  # the steps of a signal need no names, unless they alone tell them from the rest
+        needs_names = layout == arrays.COLUMNS or part.identifiers
+        names = tuple(map(table.title, held)) if needs_names else ALL_COLUMNS
+        labelled = labelled.telling(input_columns=options.input_columns or names)
+    return part._replace(labelled=labelled)
 
 
 def _is_rather_text(
@@ -161,9 +197,9 @@ def _is_rather_text(
 
 
 def _inline(table: Table, held: list[int], options: Options) -> tuple[np.ndarray, str | None]:
-    if options.text_column or inline.holds_text(table, held):
+    if inline.holds_text(table, held, options):
         return inline.texts(table, held[0]), None
-    return inline.values(table, held, options.layout)
+    return features.values(table, held, options)
 
 
 def _tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
@@ -181,7 +217,8 @@ def _tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
 
 def _of_files(table: Table, column: int, locator: Locator, options: Options) -> _Part:
     what = f"the {locator.kind.noun}s in '{table.title(column)}'"
-    labelled, places = _part(table, [column], Files((), locator.kind.open), what, options)
+    part = _part(table, [column], Files((), locator.kind.open), what, options)
+    labelled, places, *_ = part
 
     def files_of(written: Sequence[str]) -> list[epath.Path]:
         rows = zip(written, labelled.splits, places, strict=True)
@@ -199,7 +236,7 @@ def _of_files(table: Table, column: int, locator: Locator, options: Options) -> 
     if is_divided and options.looks_for_splits and not labelled.account.splits and not table.split:
         account = dataclasses.replace(labelled.account, splits="from the files' folders")
         labelled = dataclasses.replace(labelled, splits=splits, account=account)  # type: ignore[arg-type]
-    return _Part(labelled, places)
+    return part._replace(labelled=labelled)
 
 
 def _part(
@@ -208,11 +245,9 @@ def _part(
     grouping = table.group_columns(options)
     chosen = columns.choose(table, {*held, *grouping}, options)
     titles = [table.title(k) for k in chosen.labels]
-    unused = [f"the columns {listed(map(table.title, chosen.unused))}"] if chosen.unused else []
     account = Account(
         f"{table.name.rpartition('/')[2]}, with {what} and the labels in {listed(titles)}",
         chosen.splits_from,
-        (*unused,),
     )
     labelled = Labelled(
         examples,
@@ -222,7 +257,32 @@ def _part(
         account=account,
         groups=table.cells(grouping[0]) if grouping else (),
     )
-    return _Part(labelled, [f"{table.name}, line {row.line}" for row in table.rows])
+    holds_text = isinstance(examples, np.ndarray) and examples.ndim == 1
+    holds_numbers = bool(held) and isinstance(examples, np.ndarray) and not holds_text
+    identifiers = {
+        table.title(k): table.cells(k)
+        for k in range(len(table.titles))
+        if k not in (*held, *chosen.labels)
+        and (columns.names_patients(table.titles[k]) or holds_numbers)
+        and features.is_identifier(table, k)
+        and not (holds_text and columns.word(table.titles[k]) == "subject")  # a topic
+    }
+    places = [f"{table.name}, line {row.line}" for row in table.rows]
+    return _Part(labelled, places, identifiers, [table.title(k) for k in chosen.unused])
+
+
+def _grouped(labelled: Labelled, parts: list[_Part], options: Options) -> Labelled:
+    """With the groups of an identifier that repeats, unless the user has said what they are."""
+    shared = [x for x in parts[0].identifiers if all(x in part.identifiers for part in parts)]
+    labels = [row[0] if isinstance(row, tuple) else "" for row in labelled.labels]
+    chosen = options.group_column
+    for title in sorted(shared, key=lambda x: not columns.names_patients(x)):
+        names = [name for part in parts for name in part.identifiers[title]]
+        if not chosen and columns.are_groups(title, names, labels, " ".join(labelled.class_names)):
+            labelled, chosen = dataclasses.replace(labelled, groups=names), title
+    if unused := {title for part in parts for title in part.unused} - {chosen}:
+        labelled = labelled.passing_over(f"the columns {listed(unused)}")
+    return labelled.telling(group_column=chosen or NO_COLUMN)
 
 
 def _joined(parts: list[Labelled], sources: Sequence[Source]) -> Labelled:
@@ -241,8 +301,8 @@ def _joined(parts: list[Labelled], sources: Sequence[Source]) -> Labelled:
         inputs: Any = Files(files, first.inputs.open)
     else:
         inputs = np.concatenate([part.inputs for part in parts])  # type: ignore[misc]
-    unused = dict.fromkeys(x for part in parts for x in part.account.passed_over)
-    account = Account(first.account.layout, first.account.splits or f"from {names}", (*unused,))
+    origin = first.account.splits or f"from {names}"
+    account = dataclasses.replace(first.account, splits=origin)
     splits = [split for part in parts for split in part.splits]
     groups = [group for part in parts for group in part.groups]
     return Labelled(inputs, labels, splits, first.class_names, first.layout, account, groups=groups)

@@ -1,0 +1,206 @@
+"""Tables whose examples are rows of numbers: measurements, a signal's steps, or pixels."""
+
+import collections
+import math
+import re
+
+import numpy as np
+
+from capsjax.data.labelled import listed
+from capsjax.data.numbers import is_number, parsed
+from capsjax.data.readers import arrays
+from capsjax.data.readers.columns import (
+    NoLabels,
+    Table,
+    names_identifiers,
+    names_labels,
+    names_paths,
+    names_splits,
+    word,
+)
+from capsjax.data.readers.names import may_be_missing
+from capsjax.data.readers.options import ALL_COLUMNS, Options
+from capsjax.errors import CapsjaxError
+
+_SAMPLED_ROWS, _FEWEST_COUNTED_ROWS = 200, 20
+_OF_FEATURES = {"f", "feat", "feature", "var", "variable", "attr", "attribute"}
+
+
+def named_columns(table: Table, names: tuple[str, ...]) -> list[int]:
+    """The `--input_columns`, in their order. A table with no header may hold just those."""
+    if not table.header and len(table.titles) == len(names):
+        return list(range(len(names)))
+    free, chosen = collections.defaultdict(list), []
+    for column in range(len(table.titles)):
+        free[table.title(column).casefold()].append(column)
+    for name in names:
+        if not (alike := free[name.casefold()]):
+            raise CapsjaxError(
+                f"{table.name} has no column '{name}', which is one of the inputs. It has "
+                f"{listed(map(table.title, range(len(table.titles))))}."
+            )
+        chosen.append(next((k for k in alike if table.title(k) == name), alike[0]))
+        alike.remove(chosen[-1])
+    return chosen
+
+
+def value_columns(table: Table, options: Options, fewest: int) -> list[int]:
+    """The columns of numbers that play no other part, if there are at least `fewest`."""
+    columns = range(len(table.titles))
+    if len(columns) < fewest:
+        return []
+    try:
+        labels = table.named(options.label_column, "label_column") if options.label_column else []
+    except NoLabels:
+        if len(columns) > arrays.FEWEST_STEPS:
+            raise
+        return []
+    said = {k for k in columns if table.header and _has_another_part(table.titles[k])}
+    said |= {k for k in columns if table.title(k).casefold() == str(options.grouped_by).casefold()}
+    numeric = [k for k in columns if any(map(is_number, table.cells(k, 3)))]
+    if options.input_columns != ALL_COLUMNS:
+        said |= {k for k in columns if is_identifier(table, k) and k not in labels}
+        numeric = [k for k in columns if _holds_numbers(table, k)]
+    chosen = [k for k in numeric if k not in said and k not in labels]
+    # A few columns of ones and zeros are labels. Very many are a drawing.
+    are_labels = len(chosen) < arrays.FEWEST_STEPS**2 and all(map(table.is_yes_or_no, chosen))
+    if len(chosen) < fewest or are_labels:
+        return []
+    return _less_the_labels(table, chosen, labels, said, options)
+
+
+def is_identifier(table: Table, column: int) -> bool:
+    """Whether its header says so, or it is the first column and only counts the rows."""
+    if column or len(table.rows) < _FEWEST_COUNTED_ROWS:
+        return names_identifiers(table.titles[column])
+    counts = any(
+        table.cells(0) == [str(k + start) for k in range(len(table.rows))] for start in (0, 1)
+    )
+    return counts or names_identifiers(table.titles[column])
+
+
+def values(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str]:
+    """`[N, H, W, C]` and its layout. A square number of whole numbers up to 255 is an image."""
+    layout = options.layout
+    is_packed = len(columns) == 1 and " " in table.cells(columns[0], 1)[0]
+    if layout is None and not is_packed and _are_measurements(table, columns, options):
+        layout = arrays.COLUMNS
+    if layout == arrays.COLUMNS:
+        return arrays.as_examples(_measurements(table, columns), layout, table.name), layout
+    rows = []
+    for row in table.rows:
+        cells = [row.cells[k] if k < len(row.cells) else "" for k in columns]
+        rows.append(_numbers(cells[0].split() if len(cells) == 1 else cells, table.name, row.line))
+        if len(rows[-1]) != len(rows[0]):
+            raise CapsjaxError(
+                f"{table.name}, line {row.line}, has {len(rows[-1]):,} values, and the first row "
+                f"{len(rows[0]):,}."
+            )
+    flat = np.stack(rows)
+    count = flat.shape[1]
+    side, colour_side = math.isqrt(count), math.isqrt(count // 3)
+    are_bytes = bool((flat == flat.clip(0, 255).round()).all())
+    shapes = {"NL": (count,), "NHW": (side, side), "NHWC": (colour_side, colour_side, 3)}
+    shapes["NCHW"] = (3, colour_side, colour_side)
+    fitting = [name for name, shape in shapes.items() if math.prod(shape) == count]
+    if layout is None and not (are_bytes and "NHWC" in fitting):
+        layout = "NHW" if "NHW" in fitting and (are_bytes or side >= 20) else "NL"
+    if layout not in fitting:
+        raise CapsjaxError(
+            f"Each row of {table.name} has {count:,} values. Name their order with --layout, as "
+            f"one of {', '.join(fitting)}, or as {arrays.COLUMNS} if it means nothing."
+        )
+    shaped = (flat.astype(np.uint8) if are_bytes else flat).reshape(-1, *shapes[layout])
+    return arrays.as_examples(shaped, layout, table.name), layout
+
+
+def _are_measurements(table: Table, columns: list[int], options: Options) -> bool:
+    """Steps and pixels are numbered, and measurements have names or else their own units."""
+    if options.input:
+        return options.input == "table"
+    stems = {re.sub(r"\d", "", word(table.titles[k])) for k in columns}
+    if len(stems) > len(columns) / 2 or len(columns) < arrays.FEWEST_STEPS:
+        return True
+    sample = Table(table.name, None, table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1])
+    cells = [[_roughly(cell) for cell in sample.cells(k)] for k in columns]
+    return arrays.are_measurements(np.array(cells).T, are_called_so=stems <= _OF_FEATURES)
+
+
+def _roughly(cell: str) -> float:
+    try:
+        return float(cell.replace("−", "-").replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _measurements(table: Table, columns: list[int]) -> np.ndarray:
+    """`[N, C]`, with NaN where a value is missing."""
+    cells = np.array([table.cells(k) for k in columns], object).T
+    written = sorted(cell for cell in set(cells.ravel()) if not may_be_missing(cell))
+    if words := [cell for cell in written if not is_number(cell)]:
+        row, column = np.argwhere(cells == words[0])[0]
+        raise CapsjaxError(
+            f"{table.name}, line {table.rows[row].line}, has '{words[0]}' among the numbers of "
+            f"'{table.title(columns[column])}'. Mend it, or leave that cell empty."
+        )
+    remedy = "Save the table with decimal points, and without thousands separators."
+    numbers = dict(zip(written, parsed(written, table.name, remedy=remedy), strict=True))
+    return np.array([[numbers.get(cell, math.nan) for cell in row] for row in cells])
+
+
+def _numbers(cells: list[str], name: str, line: int) -> np.ndarray:
+    try:
+        return np.array([cell.replace("−", "-") for cell in cells], np.float64)
+    except ValueError:
+        if (other := next((cell for cell in cells if not is_number(cell)), None)) is not None:
+            raise CapsjaxError(f"{name}, line {line}, has '{other}' among its numbers.") from None
+        return parsed(cells, f"{name}, line {line}", ",")
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    cells = [x for x in set(table.cells(column, _SAMPLED_ROWS)) if not may_be_missing(x)]
+    return bool(cells) and sum(map(is_number, cells)) >= len(cells) / 2
+
+
+def _less_the_labels(
+    table: Table, chosen: list[int], labels: list[int], said: set[int], options: Options
+) -> list[int]:
+    """If no other column can hold the labels, they are at the one end that looks like classes."""
+    others = set(range(len(table.titles))) - {*chosen, *said}
+    if labels or any(names_labels(table.titles[k]) for k in said):
+        return chosen
+    if others:
+        is_inside = all(chosen[0] < k < chosen[-1] for k in others)
+        if is_inside and options.input_columns != ALL_COLUMNS:  # such as a column of M and F
+            raise CapsjaxError(
+                f"Cannot tell which column of {table.name} has the labels. Name it, as in "
+                f"--label_column='{table.title(chosen[-1])}'."
+            )
+        return chosen
+    stems = [word(table.titles[k]).rstrip("0123456789") for k in chosen]
+    ends = [k for k, stem in ((chosen[0], stems[0]), (chosen[-1], stems[-1])) if stem != stems[1]]
+    if not ends and not stems[1]:
+        ends = [k for k in (chosen[0], chosen[-1]) if _looks_like_classes(table.values(k), 100)]
+    elif len(ends) > 1:
+        is_first, is_last = (_looks_like_classes(table.values(k), 10) for k in ends)
+        if (is_last and not is_first) or stems[-1] in ("y", "outcome"):
+            ends = ends[1:]
+    if len(ends) > 1:
+        raise CapsjaxError(
+            f"Cannot tell whether the first or the last column of {table.name} has the labels. "
+            f"Pass --label_column='{table.title(ends[0])}' or "
+            f"--label_column='{table.title(ends[1])}'."
+        )
+    return [k for k in chosen if k not in ends]
+
+
+def _looks_like_classes(cells: set[str], most: int) -> bool:
+    try:
+        return 1 < len(cells) <= most and all(float(cell).is_integer() for cell in cells)
+    except ValueError:
+        return False
+
+
+def _has_another_part(title: str) -> bool:
+    is_index = word(title) in ("", "index", "unnamed0")
+    return is_index or names_paths(title) or names_labels(title) or names_splits(title)
