@@ -50,6 +50,17 @@ def test_measurements_are_told_from_signals_and_pixels(tmp_path, columns, header
     assert again.dataset.fingerprint == data.dataset.fingerprint
 
 
+def test_a_single_measurement_is_no_text(tmp_path):
+    data = load_own(saved(tmp_path / "t.csv", {"x": NOISE[:, 0], "y": NOISE[:, 1]}))
+    assert type(data.input) is TableInput and data.dataset.class_names == ("y",)
+
+
+def test_identifiers_never_stand_in_for_blank_labels(tmp_path):
+    columns = {"patient_id": ROWS // 3, **NAMED, "label": [""] * len(ROWS)}
+    with pytest.raises(CapsjaxError, match="has no label"):
+        read_labelled(saved(tmp_path / "t.csv", columns))
+
+
 def test_an_array_of_measurements_is_a_table_too(tmp_path):
     np.savez(tmp_path / "a.npz", x=UNITS, y=LABELS)
     config = OwnDataConfig(data_dir=str(tmp_path))

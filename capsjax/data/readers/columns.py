@@ -206,7 +206,10 @@ def _splits(table: Table, column: int) -> list[str]:
 
 
 def _label_columns(table: Table, others: Sequence[int]) -> list[int]:
-    others = [k for k in others if table.values(k) - {""}] or list(others)
+    filled = [k for k in others if table.values(k) - {""}]
+    is_blank = any(names_labels(table.titles[k]) for k in others if k not in filled)
+    are_names = all(names_identifiers(table.titles[k]) for k in filled)
+    others = filled if filled and not (is_blank and are_names) else list(others)
     words = {k: word(table.titles[k]) for k in others}
     chosen = [k for k in others if _LABEL.fullmatch(words[k])]
     if len({words[k].rstrip("0123456789") for k in chosen}) > 1:

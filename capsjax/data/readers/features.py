@@ -179,11 +179,15 @@ def _less_the_labels(
         return chosen
     stems = [word(table.titles[k]).rstrip("0123456789") for k in chosen]
     ends = [k for k, stem in ((chosen[0], stems[0]), (chosen[-1], stems[-1])) if stem != stems[1]]
-    if not ends and not stems[1]:
+    if len(chosen) == 2:  # neither is the odd one out
+        ends = chosen
+    if len(ends) > 1 and stems[-1] in ("y", "outcome"):
+        ends = ends[1:]
+    elif not ends and not stems[1]:
         ends = [k for k in (chosen[0], chosen[-1]) if _looks_like_classes(table.values(k), 100)]
     elif len(ends) > 1:
         is_first, is_last = (_looks_like_classes(table.values(k), 10) for k in ends)
-        if (is_last and not is_first) or stems[-1] in ("y", "outcome"):
+        if is_last and not is_first:
             ends = ends[1:]
     if len(ends) > 1:
         raise CapsjaxError(

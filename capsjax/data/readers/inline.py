@@ -71,7 +71,8 @@ def holds_text(table: Table, columns: list[int], options: Options) -> bool:
     """Whether the examples in these columns are text, and not numbers."""
     if options.text_column or len(columns) > 1 or options.named_inputs:
         return bool(options.text_column)
-    return not _mostly(_PACKED.fullmatch, table, columns[0])
+    is_a_number = _mostly(is_number, table, columns[0]) and not names_text(table.titles[columns[0]])
+    return not (is_a_number or _mostly(_PACKED.fullmatch, table, columns[0]))
 
 
 def texts(table: Table, column: int) -> np.ndarray:
