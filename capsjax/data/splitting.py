@@ -23,7 +23,10 @@ def units_of(survey: Survey) -> np.ndarray:
 
     names = list(map(group_name, survey.groups))
     if blank := [k for k, name in enumerate(names) if name in _NO_NAMES]:
-        raise CapsjaxError(f"{survey.names[blank[0]]} has no name in --group_column. Add one.")
+        raise CapsjaxError(
+            f"{survey.names[blank[0]]} has no name in the column of groups. Add one, or pass "
+            "--group_column=none."
+        )
     groups, count = np.unique(names, return_inverse=True)[1], len(names)
     links = sparse.coo_array((np.ones(count), (copies, count + groups)), (2 * count, 2 * count))
     return sparse.csgraph.connected_components(links, directed=False)[1][copies]
@@ -132,5 +135,6 @@ def _check_groups_are_whole(groups: Sequence[str], splits: np.ndarray) -> None:
         if split and (other := first.setdefault(group_name(name), split)) != split:
             raise CapsjaxError(
                 f"The group '{name}' is in both the {other} and the {split} split of the data, "
-                "which would flatter the result.\nMend them, or pass --folds=5 to make new splits."
+                "which would flatter the result.\nMend them, pass --folds=5 to make new splits, "
+                "or pass --group_column=none."
             )

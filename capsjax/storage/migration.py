@@ -30,7 +30,9 @@ _NEW_IN_FORMAT_2: dict[str, dict[str, Any]] = {
         "baseline": False,
     },
 }
-_NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {}
+_NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
+    "split_seed": {"missing_labels": [], "exact_labels": True, "input_columns": ["all"]},
+}
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
 
 
@@ -62,6 +64,8 @@ def _to_format_2(stored: Stored, directory: epath.Path) -> Stored:
 def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     config = _completed(stored["config"], _NEW_IN_FORMAT_3)
     config |= {x: _absolute(config[x], directory, config) for x in _PATHS if config.get(x)}
+    if "group_column" in config:  # unset, it now means "tell from the data"
+        config["group_column"] = config["group_column"] or "none"
     typed = _flags_in(stored.get("command"), config)
     chosen = _flags_in(stored.get("summary", {}).get("Chosen"), config)
     # The trace of a task changes with the release, so an old checksum of it tells nothing.

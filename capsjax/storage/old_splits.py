@@ -19,7 +19,7 @@ _UNREAD_IN_FORMAT_1 = "heic heif hif avif pbm pnm pfm jp2 j2k j2c jpf jpx tga pc
 
 def recovered(stored: Mapping[str, Any], survey: Survey) -> StoredSplits | None:
     """The splits of the run with this migrated `config.json`, if these are its examples."""
-    config, units = stored["config"], _units(survey, bool(stored["config"]["group_column"]))
+    config, units = stored["config"], _units(survey, stored["config"]["group_column"] != "none")
     folds, readings = None, [list(survey.splits)]
     if count := config["folds"]:
         folds = 1 + _dealt(survey.strata, units, config["split_seed"], [1 / count] * count)
@@ -27,7 +27,7 @@ def recovered(stored: Mapping[str, Any], survey: Survey) -> StoredSplits | None:
     if stored["migrated_from"] == 1:  # which knew of no copies
         readings, units = list(_readings_of_format_1(survey)), np.arange(len(units))
     for splits in readings:
-        hold_out = _by_group if config["group_column"] else _by_class
+        hold_out = _by_class if config["group_column"] == "none" else _by_group
         places = hold_out(survey, np.array(splits, object), units, config)
         places["train"] = places["train"][: config["train_examples"]]
         if f"{stored['data_fingerprint']}-".startswith(f"{survey.fingerprint(places)}-"):

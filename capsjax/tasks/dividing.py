@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from capsjax.console import counted
-from capsjax.data import doubts, splitting
+from capsjax.console import counted, warn
+from capsjax.data import splitting
 from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.labelled import Labelled, listed, natural_order
 from capsjax.data.own import OwnDataConfig
@@ -44,7 +44,7 @@ def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: Task
         names = _class_names(labelled, names) if by_class else names
         kind = dataclasses.replace(kind, class_names=names).learnt_from(labelled)
     targets, count = kind.targets(labelled), len(labelled.splits)
-    doubts.doubt_copies(labelled, decoded.checksums, targets)
+    _doubt_copies(labelled, decoded.checksums, targets)
     survey = Survey(
         names=[labelled.name_of(k) for k in range(count)],
         masks=[str(x) if isinstance(x, epath.Path) else None for x in labelled.labels],
@@ -72,7 +72,7 @@ def new_splits(
     survey: Survey, config: OwnDataConfig, folds: np.ndarray | None = None
 ) -> tuple[Places, np.ndarray | None]:
     """The splits, and each example's fold if there are any. `folds` are a study's own."""
-    if config.group_column not in (None, "none") and not survey.groups:
+    if config.reading().grouped_by and not survey.groups:
         raise CapsjaxError(
             "--group_column names a column of a table, or an array, and these data have neither. "
             "List each file, its label or mask and its group in a table, and pass it as --labels."
@@ -128,3 +128,15 @@ def _class_names(labelled: Labelled, expected: tuple[str, ...] = ()) -> tuple[st
     if len(trained) < 2:
         raise CapsjaxError(f"The data have one class, {listed(trained)}. A classifier needs two.")
     return tuple(dict.fromkeys(labelled.class_names) or sorted(trained, key=natural_order))
+
+
+def _doubt_copies(labelled: Labelled, checksums: np.ndarray, targets: np.ndarray) -> None:
+    """Points out examples that are the same, but have different labels."""
+    _, firsts, places = np.unique(checksums, return_index=True, return_inverse=True)
+    firsts = firsts[places]
+    copies = np.flatnonzero(firsts != np.arange(len(firsts))).tolist()
+    if differing := [k for k in copies if not np.array_equal(targets[k], targets[firsts[k]])]:
+        warn(
+            f"{counted(len(differing), 'example')} repeat another with a different label: "
+            f"{labelled.name_of(differing[0])} is {labelled.name_of(firsts[differing[0]])}."
+        )

@@ -1,6 +1,7 @@
 """From a user's files to a data set with three splits, for whichever input and task they hold."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from etils import epath
 
 from capsjax.config import Settings
 from capsjax.console import counted
-from capsjax.data import Dataset, doubts, splitting
+from capsjax.data import Dataset, splitting
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -78,7 +79,7 @@ def load_own(
         earlier: a run whose reading and splits to keep.
     """
     settings = settings or {}
-    input, found = _find(config, settings)
+    input, found = _find(config, settings, earlier.kind.class_names if earlier else ())
     if earlier:
         input, kind = earlier.input, earlier.kind
     else:
@@ -102,8 +103,6 @@ def load_own(
     learnt = decoded.labelled.where("train") if config.folds else places["train"]
     decoded = input.encoded(decoded, learnt)
     input = input if earlier else dataclasses.replace(input, **decoded.facts)
-    if kind.labels_are_classes:
-        doubts.doubt_class_names(decoded.labelled)
     account = decoded.labelled.passing_over(*copies).account
     account = dataclasses.replace(account, splits=_origins(decoded.labelled, places, config))
     places["test"] = places["test"][: config.eval_examples]
@@ -142,10 +141,12 @@ def _without_copies(
     ]
 
 
-def _find(config: SourceConfig, settings: Settings) -> tuple[Input, Found]:
+def _find(
+    config: SourceConfig, settings: Settings, class_names: Sequence[str]
+) -> tuple[Input, Found]:
     """The named input's examples, or else those of the first input whose files are there."""
     named = settings.get("input")
-    options = config.reading(multi_label=bool(settings.get("multi_label")))
+    options = config.reading(settings, class_names)
     with_files = [name for name in reversed(INPUTS.names()) if INPUTS[name].suffixes]
     faults = []
     for name in [named] if named else ["image", *with_files]:
@@ -159,7 +160,7 @@ def _find(config: SourceConfig, settings: Settings) -> tuple[Input, Found]:
         if not named and not isinstance(inputs, Files):
             input = restored(INPUTS, input_for(inputs.shape[1:]), settings)
         elif not named and name == "image" and (other := _claimant(inputs)):
-            return _find(config, {**settings, "input": other})
+            return _find(config, {**settings, "input": other}, class_names)
         return input, found
     raise faults[0]
 
@@ -193,6 +194,6 @@ def _origins(labelled: Labelled, places: Places, config: OwnDataConfig) -> str:
     words = ", with ".join(origins)
     if labelled.groups:
         groups = counted(len(set(map(splitting.group_name, labelled.groups))), "group")
-        column = labelled.account.settings.get("group_column", config.group_column)
+        column = config.group_column or labelled.account.settings.get("group_column")
         words += f". None of the {groups} in '{column}' is parted"
     return words

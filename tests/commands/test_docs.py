@@ -14,9 +14,9 @@ import capsjax
 from benchmarks.__main__ import BenchmarkConfig
 from capsjax.config import as_flags
 from capsjax.data import DataConfig, load_dataset
+from tests.commands import surface
 from tests.commands.test_studies import NAMES, SMALL
 from tests.processes import ROOT
-from tests.release import record, surface
 
 PAGES = [ROOT / "README.md", ROOT / "WORKSPACE.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
@@ -79,9 +79,7 @@ def test_the_samples_run_in_order(page, command, readers_files, own_registries):
 def flags_of(command):
     if command == "benchmarks":
         return {field.name for field, _ in BenchmarkConfig().options()} | {"help"}
-    flags = surface.flags_of(command)
-    negated = {f"no{name}" for name, x in flags.items() if isinstance(x["default"], bool)}
-    return flags.keys() | negated | {"help"}
+    return surface.flags_of(command) | {"help"}
 
 
 def unknown_flags(text, subjects):
@@ -121,9 +119,9 @@ def test_the_slurm_script_requeues_a_job_that_was_stopped(tmp_path, status, is_r
 
 
 def test_the_templates_import_only_public_names():
-    templates = {name for name in record.template_names() if name.startswith("capsjax")}
+    templates = {name for name in surface.template_names() if name.startswith("capsjax")}
     assert len(templates) > 50
-    assert not templates - set(record.documented_names())
+    assert not templates - set(surface.documented_names())
 
 
 def test_links_lead_somewhere():
