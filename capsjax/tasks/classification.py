@@ -72,7 +72,8 @@ class Prediction(NamedTuple):
     """What a classifier makes of `N` examples.
 
     Attributes:
-        labels: `[N]`, the index of the highest score.
+        labels: `[N]`, the index of the highest score. If an example may have other than one label,
+            as in a multi-label run or of overlapping digits, booleans `[N, J]`: those it is given.
         scores: `[N, J]`.
         poses: `[N, J, E]`, or None if the model has no capsules.
     """
@@ -211,7 +212,8 @@ class ClassificationTask(TaskKind):
 
     def packaged(self, predictions: Predictions) -> Prediction:
         scores = predictions["scores"]
-        return Prediction(scores.argmax(-1), scores, predictions.get("poses"))
+        labels = np.asarray(self.decide(scores)) if self._has_several else scores.argmax(-1)
+        return Prediction(labels, scores, predictions.get("poses"))
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         scores, cells = prediction["scores"], dict[str, Any]()

@@ -182,7 +182,9 @@ def test_signals_with_several_labels_and_class_weights(command, tmp_path):
     assert outcome.status == 0, outcome.err
     assert "Validation weighted_f1" in outcome.out
     assert RunDirectory("run").read_result()["test_accuracy"] > 0.9
-    assert np.mean((load("run").predict(signals).scores > 0.5) == labels) > 0.95
+    prediction = load("run").predict(signals)
+    assert prediction.labels.dtype == bool and np.mean(prediction.labels == labels) > 0.95
+    np.testing.assert_array_equal(prediction.labels, prediction.scores > 0.5)
     write_files(tmp_path, {"one.npz": npz_bytes(x=signals[0])} | class_files(count=1))
     assert "one.npz[0]" in command("capsjax", "predict", "--workdir=run", "one.npz").out
     assert "takes signals" in command("capsjax", "predict", "--workdir=run", "cat").err
