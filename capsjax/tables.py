@@ -68,7 +68,7 @@ def titled(name: str) -> str:
 def as_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows as aligned text."""
     names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[name.replace("_", " ") for name in names]]
+    cells = [[printable(name.replace("_", " ")) for name in names]]
     cells += [[printable(shown(row.get(name), name)) for name in names] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(

@@ -38,8 +38,10 @@ def report(config: ReportConfig, runs: list[str]) -> None:
         write_report(directory)
         say(f"Wrote {directory.path / 'report.html'}")
     if len(directories) > 1:
-        page, outputs = comparison_page(directories), Outputs(overwrite=config.overwrite)
-        outputs.write(config.output, page, lambda start: b" capsjax</title>" in start)
+        outputs = Outputs("report", overwrite=config.overwrite)
+        for directory in directories:
+            outputs = outputs.sparing(directory.require_config()["config"], directory.path)
+        outputs.write({config.output: comparison_page(directories)})
         say(f"Wrote {as_path(config.output)}")
 
 

@@ -4,14 +4,13 @@ import csv
 import io
 import os
 import re
-import zlib
 from collections.abc import Sequence
 
 from etils import epath
 
 from capsjax.data.readers.locating import without_suffix
 from capsjax.storage.files import as_path, read_file
-from capsjax.storage.outputs import Outputs
+from capsjax.storage.outputs import Outputs, checksum, write_through
 
 DEFAULT_FOLDER, TABLE = "predicted_masks", "masks.csv"
 
@@ -45,10 +44,9 @@ class MaskFolder:
             stem = f"{base}-{len(self._taken)}"
         self._taken.add(stem)
         path = f"{self.folder}/{stem}{suffix}"
-        is_ours = _checksum(read_file(as_path(path)) or b"") in {*self._earlier, _checksum(data)}
-        guard = Outputs([*self._outputs.inputs, self.source_of(name)], self._outputs.overwrite)
-        guard.write(path, data, lambda _: is_ours)
-        return {"mask": path, "checksum": _checksum(data)}
+        self._outputs.check(path, {*self._earlier, checksum(data)})
+        write_through(as_path(path), data)
+        return {"mask": path, "checksum": checksum(data)}
 
     def _stem(self, name: str) -> str:
         """The example's path below the folder that was given, so that equal names stay apart."""
@@ -57,7 +55,3 @@ class MaskFolder:
         if not (source := self.source_of(name)):
             return re.sub(r"\.np[yz]\[(\d+)\]$", r"_\1", below)
         return below if source.is_dir() else without_suffix(below)
-
-
-def _checksum(data: bytes) -> str:
-    return f"crc{zlib.crc32(data):08x}"

@@ -2,32 +2,35 @@
 
 import csv
 import dataclasses
-import functools
 import io
 import json
+import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from capsjax.cli.mask_files import DEFAULT_FOLDER, MaskFolder
 from capsjax.config import Config, option
 from capsjax.console import counted, say
 from capsjax.data.own import SourceConfig
+from capsjax.data.readers.walking import files_below
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Ensemble, Run, load, load_pretrained
 from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.splits import CHOICES
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs, is_stream
+from capsjax.studies.inspecting import listed_files
 from capsjax.tables import Amount, as_table
 from capsjax.tasks import Predictions
 from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.uncertainty import headline_table
 
-_DRAWING_HEADER_BYTES = 26
 _THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
-OVERWRITE = "Replace the output even if this command did not write it."
+OVERWRITE = "Replace the output even if this command did not write it, or it has been edited."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +85,8 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
     run = config.load()
     if not paths:
         raise CapsjaxError("Name the files or folders to predict, after the flags.")
-    outputs = Outputs([*paths, *_training_data(run)], config.overwrite)
+    outputs = Outputs("predict", paths, config.overwrite, lambda: _linked_files(paths, run))
+    outputs = outputs.sparing(run.config, run.details.get("directory"))
     if isinstance(run, Ensemble) and (config.poses or config.reconstructions):
         raise CapsjaxError("Each model of a study has poses of its own. Name one run as --workdir.")
     if config.reconstructions and not run.has_decoder:
@@ -91,6 +95,9 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
     task = run.task.asked(**{k: x for k, x in options.items() if x != getattr(PredictConfig, k)})
     if task.is_dense:
         return _predict_masks(run, config, paths, outputs)
+    if config.output:
+        outputs.check(config.output)
+    drawings = dataclasses.replace(outputs, fills_folder=True)
     rows: list[dict[str, Any]] = []
     for names, examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
         predictions = run.predictions(examples)
@@ -98,16 +105,11 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
             {"path": name, **task.columns({key: x[index] for key, x in predictions.items()})}
             for index, name in enumerate(names)
         ]
-        # Every output of this task begins with the same columns, whatever the other flags.
-        header = _as_csv(new).splitlines()[0].split(b",")[:3]
-        is_ours = functools.partial(_has_header, header)
-        if config.output and not rows:
-            outputs.check(config.output, is_ours)
         if config.poses or config.reconstructions:
-            _add_capsules(run, config, predictions, new, len(rows), outputs)
+            _add_capsules(run, config, predictions, new, len(rows), drawings)
         rows += new
     if config.output:
-        outputs.write(config.output, _as_csv(rows), is_ours)
+        outputs.write({config.output: _as_csv(rows)})
         if not is_stream(as_path(config.output)):
             say(f"Wrote {counted(len(rows), 'prediction')} to {config.output}")
     else:
@@ -117,10 +119,14 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
 def evaluate(config: EvaluateConfig) -> None:
     """Scores a run on labelled data, by default on its own test split."""
     run = config.load()
-    inputs = [config.data.data_dir, config.data.labels, *_training_data(run)]
-    outputs = Outputs(inputs, config.overwrite)
+    inputs = [config.data.data_dir, config.data.labels]
+    # Without the flag only an earlier evaluation is replaced, which no table lists.
+    sources = _readings(config.data, run) if config.overwrite else []
+    outputs = Outputs(
+        "evaluate", inputs, config.overwrite, lambda: listed_files(sources, run.input)
+    ).sparing(run.config, run.details.get("directory"))
     if config.output:
-        outputs.check(config.output, _is_an_evaluation)
+        outputs.check(config.output)
     result = run.evaluate(
         split=config.split,
         threshold=config.threshold,
@@ -136,15 +142,14 @@ def evaluate(config: EvaluateConfig) -> None:
     say(f"{summary[:1].upper()}{summary[1:]} on {counted(result['examples'], 'example')}{part}")
     if config.output:
         text = json.dumps(result, indent=2) + "\n"
-        outputs.write(config.output, text.encode(), _is_an_evaluation)
+        outputs.write({config.output: text.encode()})
 
 
 def _predict_masks(run: Run, config: PredictConfig, paths: list[str], outputs: Outputs) -> None:
     if config.poses:
         raise CapsjaxError("--poses does not apply to this run's task.")
     folder, rows = MaskFolder(config.output, paths, outputs), []
-    is_ours = functools.partial(_has_header, [b"path", b"mask", b"checksum"])
-    outputs.check(folder.table, is_ours)
+    outputs.check(folder.table)
     try:
         for (name,), examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
             prediction = {key: x[0] for key, x in run.predictions(examples).items()}
@@ -152,20 +157,24 @@ def _predict_masks(run: Run, config: PredictConfig, paths: list[str], outputs: O
             rows.append({"path": name, **written, **run.task.columns(prediction)})
     finally:
         if rows:
-            outputs.write(folder.table, _as_csv(rows), is_ours)
+            outputs.write({folder.table: _as_csv(rows)})
     say(f"Wrote {counted(len(rows), 'mask')} to {folder.folder}, and their sizes to {folder.table}")
 
 
-def _training_data(run: Run) -> list[str | None]:
-    return [run.config.get("data_dir"), run.config.get("labels")]
+def _linked_files(paths: list[str], run: Run) -> Iterator[epath.Path]:
+    """The examples that the folders among `paths` hold only as links to files elsewhere."""
+    for folder in (as_path(x) for x in paths if os.path.isdir(x)):
+        inside = os.path.join(os.path.realpath(folder), "")
+        files = files_below(folder, run.input.file_type)
+        yield from (file for file in files if not os.path.realpath(file).startswith(inside))
 
 
-def _has_header(columns: list[bytes], start: bytes) -> bool:
-    return start.splitlines()[0].split(b",")[: len(columns)] == columns
-
-
-def _is_an_evaluation(start: bytes) -> bool:
-    return bool(re.match(rb'{\n  "split": "\w+",\n  "examples": ', start))
+def _readings(source: SourceConfig, run: Run) -> list[SourceConfig]:
+    """The ways in which data may be read: as their flags say, or with the run's other flags."""
+    given = {name: x for name, x in source.to_dict().items() if x != getattr(SourceConfig, name)}
+    place = {"dataset": source.dataset, "data_dir": source.data_dir, "labels": source.labels}
+    as_trained = SourceConfig.from_dict({**run.config, **place, **given})
+    return [source, as_trained, source.override(label_column=as_trained.label_column)]
 
 
 def _add_capsules(
@@ -184,26 +193,21 @@ def _add_capsules(
         for row, pose in zip(rows, poses[np.arange(len(rows)), longest], strict=True):
             row |= {f"pose_{k}": float(x) for k, x in enumerate(pose)}
     if config.reconstructions:
-        drawings = zip(rows, run.draw(poses, longest), strict=True)
+        drawings, files = zip(rows, run.draw(poses, longest), strict=True), {}
         for number, (row, drawing) in enumerate(drawings, first):  # it keeps equal names apart
             stem = re.sub(r"[^\w-]+", "_", row["path"].rpartition("/")[2])[:50]
             suffix, data = run.input.as_file(drawing)
             row["reconstruction"] = (
                 f"{config.reconstructions.rstrip('/')}/{number:05}-{stem}{suffix}"
             )
-            is_ours = functools.partial(_is_a_drawing, data)
-            outputs.write(row["reconstruction"], data, is_ours)
-
-
-def _is_a_drawing(new: bytes, start: bytes) -> bool:
-    """Whether a file with a drawing's name has its format and size too, by its header."""
-    return start[:_DRAWING_HEADER_BYTES] == new[:_DRAWING_HEADER_BYTES]
+            files[row["reconstruction"]] = data
+        outputs.write(files)
 
 
 def _as_csv(rows: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0])
+    writer.writerow(map(_cell, rows[0]))
     writer.writerows([_cell(value) for value in row.values()] for row in rows)
     return text.getvalue().encode(errors="surrogateescape")
 

@@ -1,6 +1,7 @@
 """A model as StableHLO, with its weights and preprocessing inside, for use without capsjax."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from etils import epath
 
 import capsjax
 from capsjax.inputs import Input
-from capsjax.storage.files import write_file, write_json
+from capsjax.storage.outputs import Outputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _AXES = {2: "NL", 4: "NHWC", 5: "NDHWC"}
@@ -18,6 +19,7 @@ _AXES = {2: "NL", 4: "NHWC", 5: "NDHWC"}
 
 def write_export(
     folder: epath.Path,
+    guard: Outputs,
     function: Callable[[jax.Array], dict[str, jax.Array]],
     input: Input,
     notes: Mapping[str, Any],
@@ -25,6 +27,9 @@ def write_export(
     platform: str | None = None,
 ) -> None:
     """Writes `function` of a batch of stored examples, and describes it. See `Run.export`."""
+    paths = [folder / f"model.{suffix}" for suffix in ("json", "jaxexport", "stablehlo")]
+    for path in paths:
+        guard.check(path)
     preprocessing, dtype = input.scale, input.dtype
     platforms = (platform or "cpu",) if platform or batch_size else PLATFORMS
     shape = (batch_size or jax.export.symbolic_shape("batch")[0], *preprocessing.image_shape)
@@ -32,8 +37,6 @@ def write_export(
         jax.ShapeDtypeStruct(shape, dtype)
     )
     outputs = jax.tree.unflatten(exported.out_tree, exported.out_avals)
-    write_file(folder / "model.jaxexport", bytes(exported.serialize()))
-    write_file(folder / "model.stablehlo", exported.mlir_module_serialized)
     description = {
         **notes,
         "input": {
@@ -46,4 +49,6 @@ def write_export(
         "preprocessing": dataclasses.asdict(preprocessing) | {"is_inside_the_model": True},
         "versions": {"capsjax": capsjax.__version__, "jax": jax.__version__},
     }
-    write_json(folder / "model.json", description)
+    text = json.dumps(description, indent=2) + "\n"
+    contents = (text.encode(), bytes(exported.serialize()), exported.mlir_module_serialized)
+    guard.write(dict(zip(paths, contents, strict=True)))

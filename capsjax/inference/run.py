@@ -25,7 +25,7 @@ from capsjax.models import Classification
 from capsjax.models.classification import has_decoder
 from capsjax.registry import restored
 from capsjax.routing import Routed
-from capsjax.storage.files import as_path, read_file
+from capsjax.storage.files import as_path
 from capsjax.storage.migration import with_kinds
 from capsjax.storage.outputs import Outputs
 from capsjax.tasks import TASKS, Predictions, TaskKind
@@ -167,17 +167,15 @@ class Run:
 
         Args:
             folder: where the files go.
-            overwrite: whether to replace files there that no export wrote.
+            overwrite: whether to replace files there that no export wrote, or that were edited.
             batch_size: fixes the batch, as IREE needs. By default a batch may have any size.
             platform: "cpu", "cuda" or "tpu". By default all three, or the CPU for a fixed batch.
         """
         notes = self.task.asked().export_notes() | self.input.export_notes()
-        path, outputs = as_path(folder), Outputs(overwrite=overwrite)
-        is_an_export = b'"is_inside_the_model"' in (read_file(path / "model.json") or b"")
-        for name in ("model.json", "model.jaxexport", "model.stablehlo"):
-            outputs.check(path / name, lambda _: is_an_export)
+        outputs = Outputs("export", overwrite=overwrite, fills_folder=True)
+        outputs = outputs.sparing(self.config, self.details.get("directory"))
         function = functools.partial(self._predictions, self._device_variables)
-        write_export(path, function, self.input, notes, batch_size, platform)
+        write_export(as_path(folder), outputs, function, self.input, notes, batch_size, platform)
 
     def classify(self, variables: Mapping[str, Any], images: Array) -> Classification:
         """All of the model's outputs for stored examples, as a pure function."""

@@ -1,7 +1,10 @@
 """Says how `train` would read your data, and draws some examples, without training."""
 
+import contextlib
 import dataclasses
 import io
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,6 +13,10 @@ import numpy as np
 from capsjax.config import Config, option
 from capsjax.console import say
 from capsjax.data import AugmentationConfig, labels_of
+from capsjax.data.labelled import Files
+from capsjax.data.own import OWN, SourceConfig, find_examples
+from capsjax.errors import CapsjaxError
+from capsjax.inputs import Input
 from capsjax.storage.outputs import Outputs
 from capsjax.studies import own
 from capsjax.studies.planning import Plan, make_plan
@@ -17,7 +24,6 @@ from capsjax.studies.study import Request
 from capsjax.studies.summary import doubt_test_split, say_summary
 
 _MOST_ROWS, _COLUMNS = 20, 8
-_MARK = "capsjax inspect"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +31,7 @@ class SheetConfig(Config):
     """The sheet of examples."""
 
     output: str = option("examples.png", "Where it goes.")
-    overwrite: bool = option(False, "Replace that file even if this command did not write it.")
+    overwrite: bool = option(False, "Replace that file even if it is not an untouched sheet.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,16 +44,33 @@ class InspectConfig(own.OwnConfig):
 def inspect(request: Request[InspectConfig]) -> dict[str, Any]:
     """Prints and returns the summary, and writes the sheet."""
     config = request.config
-    outputs = Outputs([config.data.data_dir, config.data.labels], config.sheet.overwrite)
-    outputs.check(config.sheet.output, _is_a_sheet)
+    inputs = [config.to_dict().get(name) for name in ("data_dir", "labels", "backbone_weights")]
+    outputs = Outputs("inspect", inputs, config.sheet.overwrite)
+    outputs.check(config.sheet.output)
     plan = make_plan(request)
+    if config.sheet.overwrite:  # else only an earlier sheet is replaced
+        outputs = dataclasses.replace(
+            outputs, listed=lambda: listed_files([config.data], plan.data.input)
+        )
     say_summary(plan.summary)
     request.warn_of_ignored_flags()
     if not config.data.folds:
         doubt_test_split(plan.data)
-    outputs.write(config.sheet.output, _sheet(plan), _is_a_sheet)
+    outputs.write({config.sheet.output: _sheet(plan)})
     say(f"Wrote {config.sheet.output}: training examples as the model will see them.")
     return plan.summary
+
+
+def listed_files(sources: Iterable[SourceConfig], input: Input) -> list[os.PathLike]:
+    """The files of the examples and masks that these flags lead to, even those to be left out."""
+    found: list[Any] = []
+    for source in dict.fromkeys(x.override(ignore_labels=()) for x in sources if x.dataset == OWN):
+        with contextlib.suppress(CapsjaxError):  # the command itself says why they cannot be read
+            labelled = find_examples(source, input.file_type).labelled
+            found += labelled.inputs.items if isinstance(labelled.inputs, Files) else ()
+            found += labelled.labels
+    parts = (part for x in found for part in (x if isinstance(x, tuple) else [x]))
+    return [part for part in parts if isinstance(part, os.PathLike)]
 
 
 def _sheet(plan: Plan) -> bytes:
@@ -68,7 +91,7 @@ def _sheet(plan: Plan) -> bytes:
     names = [plots.plain(name) if isinstance(name, str) else "" for name in rows]
     buffer = io.BytesIO()
     figure = plots.image_grid(pictures, names, input=None if is_dense else input, cell=1.0)
-    figure.savefig(buffer, format="png", dpi=130, bbox_inches="tight", metadata={"Software": _MARK})
+    figure.savefig(buffer, format="png", dpi=130, bbox_inches="tight")
     return buffer.getvalue()
 
 
@@ -80,10 +103,6 @@ def _rows(targets: np.ndarray, names: tuple[str, ...], by_class: bool) -> dict[A
         return {name: row for name, row in rows.items() if len(row)}
     spread = np.linspace(0, len(targets) - 1, min(len(targets), 4 * _COLUMNS)).astype(int)
     return dict(enumerate(np.split(spread, range(_COLUMNS, len(spread), _COLUMNS))))
-
-
-def _is_a_sheet(start: bytes) -> bool:
-    return _MARK.encode() in start
 
 
 STUDY: Any = dataclasses.replace(

@@ -1,19 +1,21 @@
 """No command destroys a file of the user's, or lets a name steer the terminal."""
 
 import os
+import pathlib
 import signal
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from capsjax.cli import cluster
-from capsjax.errors import CapsjaxError
+from capsjax.cli import commands, experiment
 from tests import processes
 from tests.helpers import write_files
 from tests.own.pictures import class_files
+from tests.tasks.commands import refusal, rows_of, succeed
 
 NAMES = ("cat", "red\x1b[31m\ndog")
 TRAIN = ("train", "--model=cnn", "--conv_channels=4", "--batch_size=8", "--steps=2", "--nofigures")
@@ -39,6 +41,8 @@ def here(trained, command, tmp_path):
     files |= {"a.csv": table.encode(), "keras/model.json": b"{}", "mine.html": b"<html>"}
     write_files(tmp_path, files)
     os.symlink("a.csv", "link.csv")
+    os.mkdir("links")
+    os.symlink("../b.png", "links/b.png")
     os.symlink("pets/cat/0.png", "into.png")
     return tmp_path
 
@@ -61,6 +65,7 @@ def snapshot(folder):
         ("predict --workdir=run --output=run/checkpoints/2/new.csv a.png", "belongs to the run"),
         ("predict --workdir=run --output=pets a.png", "is a folder"),
         ("predict --workdir=run --output=pets/cat/0.png --overwrite pets", "among the data"),
+        ("predict --workdir=run --output=b.png --overwrite links", "among the data"),
         ("inspect --data_dir=pets --output=pets/cat/0.png --overwrite", "among the data"),
         ("inspect --data_dir=pets --output=into.png --overwrite", "among the data"),
         ("export --workdir=run --output=keras", "no earlier output"),
@@ -93,8 +98,92 @@ def test_an_earlier_output_is_replaced_and_another_file_on_request(here, command
     assert (here / "mine.html").read_bytes()[:5] == (here / "run/new").read_bytes()[:5]
 
 
-def test_an_export_replaces_an_export(here, command):
-    assert [command("capsjax", "export", "--workdir=run").status for _ in range(2)] == [0, 0]
+@pytest.mark.parametrize(
+    ("arguments", "output"),
+    [
+        ("predict --workdir=run a.png --output=out", "out"),
+        ("predict --workdir=run pets --output=pets/out.csv", "pets/out.csv"),
+        ("predict --pretrained=mnist x.npy --reconstructions=out", "out/00000-x_npy_0_.png"),
+        ("evaluate --workdir=run --output=out", "out"),
+        ("report run run --output=out", "out"),
+        ("inspect --data_dir=pets --output=out", "out"),
+        ("export --workdir=run", "run/export/model.json"),
+        ("export --workdir=run", "run/export/model.stablehlo"),
+    ],
+)
+def test_an_output_that_was_edited_is_the_users(here, command, arguments, output):
+    np.save("x.npy", np.zeros((1, 28, 28, 1), np.uint8))
+    for _ in range(2):
+        succeed(command, *arguments.split())
+    edited = (here / output).read_bytes()[:-2] + b"?\n"
+    (here / output).write_bytes(edited)
+    before, is_among_data = snapshot(here), output.startswith("pets")
+    why = "among the data" if is_among_data else "has been changed since"
+    assert why in refusal(command, *arguments.split()) and snapshot(here) == before
+    assert command("capsjax", *arguments.split(), "--overwrite").status == is_among_data
+    assert ((here / output).read_bytes() == edited) == is_among_data
+
+
+def test_an_output_is_ours_only_under_its_name_and_for_its_command(here, command):
+    succeed(command, "predict", "--workdir=run", "--output=out/a.csv", "a.png")
+    os.rename("out", "moved")
+    succeed(command, "predict", "--workdir=run", "--output=moved/a.csv", "--top_k=2", "b.png")
+    assert [(row["path"], len(row)) for row in rows_of("moved/a.csv")] == [("b.png", 5)]
+    write_files(here, {"moved/kept.csv": (here / "moved/a.csv").read_bytes()})
+    for arguments in ("predict a.png --output=moved/kept.csv", "evaluate --output=moved/a.csv"):
+        assert "no earlier output" in refusal(command, *arguments.split(), "--workdir=run")
+
+
+@pytest.fixture(scope="module")
+def listing(tmp_path_factory):
+    """A run on a table, named by a relative path, whose images lie outside its folder."""
+    files = class_files(count=8, prefix="photos/")
+    rows = [f"../{name},{number}.5,{number % 3}.25\n" for number, name in enumerate(files)]
+    files["tables/all.csv"] = "".join(["file,=1+1,weight\n", *rows]).encode()
+    folder = write_files(tmp_path_factory.mktemp("listing"), files)
+    flags = ("--data_dir=tables", "--label_column==1+1,weight", "--workdir=run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(experiment, "prepare", lambda _: [])
+        patch.chdir(folder)
+        commands.main([*TRAIN, *flags])
+    return folder
+
+
+@pytest.mark.parametrize("output", ["photos/cat/0.png", "tables/all.csv"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "predict --workdir={0}/run {0}/photos/dog",
+        "evaluate --workdir={0}/run",
+        "report {0}/run {0}/run",
+        "inspect --labels={0}/tables/all.csv --label_column=weight",
+        "export --workdir={0}/run",
+    ],
+)
+def test_a_runs_data_are_safe_wherever_they_lie(listing, command, arguments, output):
+    target = listing / output
+    if arguments.startswith("export"):
+        os.symlink(target, "model.json")
+    flags = ("--overwrite", f"--output={'.' if arguments.startswith('export') else target}")
+    before = snapshot(listing / "photos") | snapshot(listing / "tables")
+    assert "would be lost" in refusal(command, *arguments.format(listing).split(), *flags)
+    assert snapshot(listing / "photos") | snapshot(listing / "tables") == before
+
+
+def test_the_images_of_a_table_to_evaluate_are_safe_but_not_their_neighbours(listing, command):
+    files = class_files(count=2, prefix="new/")
+    rows = "".join(f"../{name},1.5,{k}.25\n" for k, name in enumerate(list(files)[1:]))
+    here = write_files(pathlib.Path(), files | {"t/new.csv": f"file,=1+1,weight\n{rows}".encode()})
+    arguments = ("evaluate", f"--workdir={listing}/run", "--labels=t/new.csv", "--overwrite")
+    assert "among the data" in refusal(command, *arguments, "--output=new/cat/1.png")
+    assert (here / "new/cat/1.png").read_bytes() == files["new/cat/1.png"]
+    succeed(command, *arguments, "--output=new/cat/0.png")
+
+
+def test_a_column_named_like_a_formula_stays_text(listing, command):
+    arguments = (f"--workdir={listing}/run", "--output=out.csv", listing / "photos/cat/0.png")
+    succeed(command, "predict", *arguments)
+    assert list(rows_of("out.csv")[0]) == ["path", "'=1+1", "weight"]
 
 
 def test_a_link_a_pipe_and_a_device_are_written_through(here, command):
@@ -183,9 +272,3 @@ def test_ctrl_c_during_the_imports_ends_quietly(module, tmp_path):
     process.send_signal(signal.SIGINT)
     status, out, err = processes.finish(process)
     assert (status, out, "Traceback" in err) == (-signal.SIGINT, "", False)
-
-
-def test_a_missing_mpi4py_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(CapsjaxError, match="pip install mpi4py"):
-        cluster.join(cluster.ClusterConfig(cluster="mpi4py"))
