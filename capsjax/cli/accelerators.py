@@ -48,7 +48,11 @@ def starting() -> Iterator[list[str]]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
-    if jax.default_backend() == "cpu" and jax.config.values["jax_platforms"] != "cpu":
+    if jax.default_backend() != "cpu":  # no fault of the start, so they are passed on as they came
+        for record in handler.records:
+            if record.levelno >= logging.WARNING and not logging.root.isEnabledFor(logging.INFO):
+                logger.handle(record)
+    elif jax.config.values["jax_platforms"] != "cpu":
         reasons += _logged_reasons(handler.records) or [
             f"{name} is installed, but found no device." for name in installed_plugins()
         ]

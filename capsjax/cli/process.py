@@ -6,6 +6,8 @@ import importlib
 import io
 import logging
 import os
+import pathlib
+import re
 import runpy
 import signal
 import sys
@@ -18,11 +20,12 @@ import jax
 
 from capsjax import interrupts, native
 from capsjax.allocator import keep_allocator_warm
-from capsjax.cli import accelerators, cluster
+from capsjax.cli import accelerators, cluster, noise
 from capsjax.config import Config, option
 from capsjax.console import as_sentences, warn
 from capsjax.data.cache import cache_directory
 from capsjax.errors import CapsjaxError
+from capsjax.storage.files import is_remote
 from capsjax.training import Interrupted
 
 
@@ -36,7 +39,7 @@ class ProcessConfig(Config):
     plugins: tuple[str, ...] = option(
         (), "Python files or modules to run first, which register models, rules, inputs or tasks."
     )
-    verbose: bool = option(False, "Show the dependencies' logs, and tracebacks.")
+    verbose: bool = option(False, "Show all of the dependencies' logs, and tracebacks.")
     hosts: cluster.ClusterConfig = dataclasses.field(default_factory=cluster.ClusterConfig)
 
 
@@ -52,7 +55,7 @@ def prepare(config: ProcessConfig) -> list[str]:
     if config.verbose:
         logging.basicConfig(level=logging.INFO)
     else:
-        warnings.simplefilter("ignore")
+        noise.silence()
     if config.compilation_cache and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_directory() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -60,21 +63,33 @@ def prepare(config: ProcessConfig) -> list[str]:
         cluster.join(config.hosts)
         for plugin in config.plugins:
             run_plugin(plugin)
-    if not config.verbose:
-        logging.disable(logging.ERROR)
     if reasons:  # each host says so, as only its own may have failed
         print(
             f"Warning: No accelerator started, so this runs on the CPU. {' '.join(reasons)}\n"
             "To choose the CPU, set JAX_PLATFORMS=cpu.",
             file=sys.stderr,
         )
+    if (cache := jax.config.values["jax_compilation_cache_dir"]) and not _is_writable(cache):
+        variable = "JAX_COMPILATION_CACHE_DIR"
+        variable = variable if variable in os.environ else "CAPSJAX_CACHE"
+        warn(f"Each start compiles anew, as {cache} cannot be written. Point {variable} elsewhere.")
     if native.status().is_fault:
         warn(f"Without the native kernels, the CPU is slower. {native.status().reason}")
     return reasons
 
 
+def _is_writable(folder: str) -> bool:
+    """Whether files can be made in it, once it is made. An object store is taken on trust."""
+    path = pathlib.Path(folder).absolute()
+    nearest = next(x for x in (path, *path.parents) if os.path.exists(x))
+    return is_remote(folder) or (nearest.is_dir() and os.access(nearest, os.W_OK))
+
+
 def run_plugin(plugin: str) -> None:
     """Runs a Python file, or imports a module."""
+    # Python shows deprecations only in the user's own script, which is what a plugin is.
+    own = rf"<run_path>|{re.escape(plugin)}(\..*)?"
+    warnings.filterwarnings("default", category=DeprecationWarning, module=f"({own})$")
     if os.path.isfile(plugin):
         runpy.run_path(plugin)
         return
