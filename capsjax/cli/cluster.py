@@ -3,9 +3,11 @@
 import dataclasses
 import importlib.util
 import ipaddress
+import os
+import socket
 
 import jax
-from jax._src import distributed
+from jax._src import clusters, distributed
 
 from capsjax.config import Config, option
 from capsjax.errors import CapsjaxError
@@ -21,6 +23,8 @@ _DETECTORS = {
     "gcetpu": "gcetpu",
     "gketpu": "gketpu",
 }
+_JOINING_SECONDS = 300
+_BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +51,23 @@ def join(config: ClusterConfig) -> None:
         raise CapsjaxError("--cluster=mpi4py needs that package: pip install mpi4py.")
     # The loop handles SIGTERM itself, in the same way with one process and with many.
     jax.config.update("jax_enable_preemption_service", False)
+    method = _DETECTORS[config.cluster] if config.cluster else "deactivate"
+    coordinator = config.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    count, index = config.num_processes, config.process_id
     try:
+        if config.cluster:  # JAX would find the same, but then listen on every interface
+            coordinator, count, index, _ = clusters.ClusterEnv.auto_detect_unset_distributed_params(
+                coordinator, count, index, None, method, _JOINING_SECONDS
+            )
+        if coordinator is None or count is None or index is None:
+            raise ValueError(f"--cluster={config.cluster} finds none")
         jax.distributed.initialize(
-            *explicit,
-            cluster_detection_method=_DETECTORS[config.cluster] if config.cluster else "deactivate",
-            coordinator_bind_address=_bind_address(config.coordinator),
+            coordinator,
+            count,
+            index,
+            cluster_detection_method=method,
+            initialization_timeout=_JOINING_SECONDS,
+            coordinator_bind_address=_bind_address(coordinator, count, index),
             heartbeat_timeout_seconds=config.heartbeat_seconds,
         )
     except CapsjaxError:
@@ -61,11 +77,6 @@ def join(config: ClusterConfig) -> None:
             f"Cannot join the cluster: {str(error).splitlines()[0].rstrip('.')}.\n"
             "Run under the scheduler, or give --coordinator, --num_processes and --process_id."
         ) from error
-    if jax.process_count() > 1:
-        # Only one host writes the cache. A GPU host that found a step there would not compile it,
-        # and the others would wait for its share of the autotuning. With JAX 0.12, a collective
-        # across CPU hosts hangs if it was loaded from the cache.
-        jax.config.update("jax_enable_compilation_cache", False)
     # The first collective has a short time limit, so it is made while the hosts are together.
     parallel.gathered(0)
 
@@ -75,15 +86,55 @@ def is_coordinator() -> bool:
     return distributed.global_state.service is not None
 
 
-def _bind_address(coordinator: str | None) -> str | None:
-    """A numeric or local address is the only one listened on. Names may resolve differently."""
-    if coordinator is None:
-        return None
+def _bind_address(coordinator: str, count: int, index: int) -> str:
+    """Where process 0 listens: on the coordinator's own address, if the others can reach that."""
     host, _, port = coordinator.rpartition(":")
-    if not host or not port.isdecimal():
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
         raise CapsjaxError(f"--coordinator must be HOST:PORT, not {coordinator}.")
+    if chosen := os.environ.get(_BIND_VARIABLE):
+        return chosen
+    host = host.strip("[]")
     try:
-        ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return coordinator if host == "localhost" else None
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except OSError as error:
+        if index:  # a name may be published only once its host has started
+            return coordinator
+        raise CapsjaxError(
+            f"The coordinator's name, {host}, has no address here. Give process 0's address as "
+            f"--coordinator=ADDRESS:{port}."
+        ) from error
+    addresses = {str(place[0]): (family, place) for family, *_, place in found}
+    # Debian and others give a host's own name the address 127.0.1.1, on that host alone.
+    means_loopback = host in addresses or "localhost" in host.lower() or _is_on_one_host(count)
+    usable = [
+        each
+        for address, each in addresses.items()
+        if means_loopback or not ipaddress.ip_address(address).is_loopback
+    ]
+    if not usable:
+        raise CapsjaxError(
+            f"Here {host} is {', '.join(addresses)}, which no other host can reach.\nPass "
+            f"--coordinator=ADDRESS:{port} with process 0's address on the network, or "
+            f"--coordinator=localhost:{port} if all the processes are on this host."
+        )
+    if index == 0 and not any(_is_of_this_host(*each) for each in usable):
+        raise CapsjaxError(
+            f"Process 0 must listen on {coordinator}, which is no address of its host.\nCorrect "
+            f"--coordinator, or if it is forwarded here, set {_BIND_VARIABLE}=ADDRESS:{port}."
+        )
     return coordinator
+
+
+def _is_on_one_host(count: int) -> bool:
+    """Whether the job's processes are known to share this host, by what their launcher says."""
+    here = (os.environ.get(name) for name in ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"))
+    return count == 1 or os.environ.get("SLURM_STEP_NUM_NODES") == "1" or str(count) in here
+
+
+def _is_of_this_host(family: int, place: tuple) -> bool:
+    try:
+        with socket.socket(family) as probe:
+            probe.bind(place)
+    except OSError:
+        return False
+    return True

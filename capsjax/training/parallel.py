@@ -1,13 +1,16 @@
 """Several devices and hosts. This is the only file that knows of `pmap`."""
 
+import contextlib
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from flax import jax_utils
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from capsjax.errors import CapsjaxError
 
@@ -15,9 +18,58 @@ AXIS = "devices"
 T = TypeVar("T")
 
 
+@contextlib.contextmanager
+def _without_cache() -> Iterator[None]:
+    """Keeps what is compiled meanwhile out of JAX's persistent cache, as all that spans hosts must.
+
+    Only one host writes that cache. A GPU host that found a step there would not compile it, and
+    the others would wait for its share of the autotuning. With JAX 0.12, a collective across CPU
+    hosts hangs if it was loaded from the cache.
+    """
+    was_enabled = jax.config.values["jax_enable_compilation_cache"]
+    _use_cache(False)
+    try:
+        yield
+    finally:
+        _use_cache(was_enabled)
+
+
+def _use_cache(enabled: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", enabled)
+    # JAX reads that option only once after each reset, which it would log at every step.
+    logger = logging.getLogger(reset_cache.__module__)
+    was_disabled, logger.disabled = logger.disabled, True
+    reset_cache()
+    logger.disabled = was_disabled
+
+
+class _AcrossHosts:
+    """A function, or its lowering, that is compiled without the cache."""
+
+    def __init__(self, stage: Any) -> None:
+        self._stage = stage
+
+    @_without_cache()
+    def __call__(self, *arguments: Any) -> Any:
+        return self._stage(*arguments)
+
+    @_without_cache()
+    def lower(self, *arguments: Any) -> "_AcrossHosts":
+        return _AcrossHosts(self._stage.lower(*arguments))
+
+    @_without_cache()
+    def compile(self) -> Any:
+        return self._stage.compile()
+
+
+_broadcast = _AcrossHosts(multihost_utils.broadcast_one_to_all)
+_gather = _AcrossHosts(multihost_utils.process_allgather)
+
+
 def on_every_device(function: Callable[..., Any], *, donate_first: bool = False) -> Any:
     """Compiles `function` for arguments whose first axis runs over this host's devices."""
-    return jax.pmap(function, AXIS, donate_argnums=(0,) if donate_first else ())
+    mapped = jax.pmap(function, AXIS, donate_argnums=(0,) if donate_first else ())
+    return _AcrossHosts(mapped) if jax.process_count() > 1 else mapped
 
 
 def replicate(tree: T) -> T:
@@ -58,9 +110,9 @@ def from_leader(function: Callable[[], T]) -> T:
         except Exception as error:  # the others would wait for ever for the broadcast
             message, failure = json.dumps({"error": f"Process 0 raised {error!r}."}).encode(), error
     # Sizes are rounded up, because each new one is compiled.
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(4096 * (len(message) // 4096 + 1))))
+    size = int(_broadcast(np.int32(4096 * (len(message) // 4096 + 1))))
     padded = np.frombuffer(message.ljust(size), np.uint8)
-    outcome = json.loads(multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes())
+    outcome = json.loads(_broadcast(padded).astype(np.uint8).tobytes())
     if "error" in outcome:
         raise failure or CapsjaxError(outcome["error"])
     return outcome["value"]
@@ -73,11 +125,11 @@ def arrays_from_leader(function: Callable[[], T], shapes: T) -> T:
     made: list[T] = []
     from_leader(lambda: made.append(function()))
     arrays = made[0] if made else jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-    return multihost_utils.broadcast_one_to_all(arrays)
+    return _broadcast(arrays)
 
 
 def gathered(number: int) -> list[int]:
     """Each process's `number`, in the order of the processes."""
     if jax.process_count() == 1:
         return [number]
-    return multihost_utils.process_allgather(np.int32(number)).ravel().tolist()
+    return _gather(np.int32(number)).ravel().tolist()

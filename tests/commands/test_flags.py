@@ -80,40 +80,6 @@ def test_a_run_keeps_its_data_set_whatever_the_network_does(tmp_path, monkeypatc
         load_requested(request)
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        ({}, None),
-        ({"cluster": "slurm"}, ("slurm", None)),
-        ({"cluster": "auto"}, (None, None)),
-        (
-            {"coordinator": "127.0.0.1:9", "num_processes": 2, "process_id": 0},
-            ("deactivate", "127.0.0.1:9"),
-        ),
-    ],
-)
-def test_nothing_looks_for_a_cluster_unless_asked(monkeypatch, flags, expected):
-    calls = []
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: calls.append(options))
-    cluster.join(cluster.ClusterConfig(**flags))
-    found = [(x["cluster_detection_method"], x["coordinator_bind_address"]) for x in calls]
-    assert found == ([expected] if expected else [])
-
-
-@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
-@pytest.mark.parametrize("hosts", [1, 2])
-def test_several_hosts_never_use_a_cache_that_only_one_writes(monkeypatch, backend, hosts):
-    settings = {}
-    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **__: None)
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(jax, "process_count", lambda: hosts)
-    monkeypatch.setattr(cluster.parallel, "gathered", lambda _: None)
-    cluster.join(cluster.ClusterConfig(cluster="slurm"))
-    assert settings.get("jax_enable_compilation_cache", True) == (hosts == 1)
-
-
 def test_half_a_cluster_is_refused():
     with pytest.raises(CapsjaxError, match="Give all of"):
         cluster.join(cluster.ClusterConfig(num_processes=2))

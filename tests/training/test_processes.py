@@ -1,6 +1,7 @@
 """Real processes, real signals, and real clusters on the loopback interface."""
 
 import json
+import re
 import signal
 import time
 
@@ -101,6 +102,41 @@ def test_one_device_four_and_two_hosts_of_two_agree(alone, together, tmp_path):
         result, expected = (RunDirectory(each).read_result() for each in (workdir, alone))
         assert (result["devices"], result["test_examples"]) == (4, 27)
         assert result["test_loss"] == pytest.approx(expected["test_loss"], rel=1e-4)
+
+
+LIBRARY = """
+import sys, jax
+address, index, folder = sys.argv[1:]
+jax.distributed.initialize(
+    address, 2, int(index), cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+jax.config.update("jax_compilation_cache_dir", f"{folder}/cache{index}")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+def before(x): return x + 1
+def after(x): return x + 2
+
+from capsjax.training import train
+from tests.training.tasks import CONFIG, regression
+
+jax.jit(before)(0)  # after which JAX no longer looks at the cache's option
+train(regression(), CONFIG, f"{folder}/run")
+jax.jit(after)(0)
+"""
+
+
+def test_the_library_caches_nothing_that_spans_hosts_and_all_else(tmp_path):
+    (tmp_path / "library.py").write_text(LIBRARY)
+    address = processes.free_address()
+    hosts = [processes.start("library", address, k, tmp_path, cwd=tmp_path) for k in (0, 1)]
+    try:
+        outcomes = [processes.finish(host) for host in hosts]
+    finally:
+        hosts[1].kill()
+    assert [outcome.status for outcome in outcomes] == [0, 0], outcomes
+    cached = " ".join(path.name for path in (tmp_path / "cache0").iterdir())
+    assert "before" in cached and "after" in cached
+    assert not re.search("run_on_device|gathered|psum|identity", cached), cached
 
 
 def test_a_run_resumes_on_another_number_of_devices(alone, tmp_path):
