@@ -48,12 +48,12 @@ def inspect(request: Request[InspectConfig]) -> dict[str, Any]:
     outputs = Outputs("inspect", inputs, config.sheet.overwrite)
     outputs.check(config.sheet.output)
     plan = make_plan(request)
+    plan.request.refuse_ignored_flags()
     if config.sheet.overwrite:  # else only an earlier sheet is replaced
         outputs = dataclasses.replace(
             outputs, listed=lambda: listed_files([config.data], plan.data.input)
         )
     say_summary(plan.summary)
-    request.warn_of_ignored_flags()
     if not config.data.folds:
         doubt_test_split(plan.data)
     outputs.write({config.sheet.output: _sheet(plan)})
