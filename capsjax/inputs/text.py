@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import functools
 import io
+import re
 import textwrap
 import unicodedata
 import zlib
@@ -26,7 +27,8 @@ from capsjax.registry import Spec, fact
 
 PADDING, UNKNOWN = 0, 1
 _LONGEST_DEFAULT, _SHORTEST = 256, 8
-_MOST_BYTES_A_TEXT = 2**20
+# SentencePiece skips a long text, and before 0.2.3 a word of 65,536 letters aborts the process.
+_LONGEST_PASSAGE = 4096
 _TO_TOKENS = (
     "Normalise a text by NFKC, fold its case, and join its words by single spaces. Encode it with "
     "SentencePiece, whose model is `tokenizer` in base64. Cut it, or pad it with 0."
@@ -200,14 +202,14 @@ def _trained(texts: Sequence[str], vocabulary: int) -> str:
         raise CapsjaxError("Every training text is empty.")
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(texts),
+        sentence_iterator=(passage for text in texts for passage in _passages(text)),
         model_writer=model,
         model_type="bpe",
         vocab_size=max(vocabulary, len(letters) + 16),
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",
-        max_sentence_length=_MOST_BYTES_A_TEXT,
+        max_sentence_length=4 * _LONGEST_PASSAGE,  # in bytes
         pad_id=PADDING,
         unk_id=UNKNOWN,
         bos_id=-1,
@@ -216,6 +218,11 @@ def _trained(texts: Sequence[str], vocabulary: int) -> str:
         minloglevel=2,
     )
     return base64.b64encode(model.getvalue()).decode()
+
+
+def _passages(text: str) -> list[str]:
+    """A normalised text in short parts, which end at spaces where it has any."""
+    return re.findall(rf"(?=\S).{{1,{_LONGEST_PASSAGE}}}(?= |$)|\S{{{_LONGEST_PASSAGE}}}", text)
 
 
 def _padded(tokens: list[list[int]], length: int) -> np.ndarray:

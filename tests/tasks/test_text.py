@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from capsjax.inference import load
+from capsjax.inputs.text import UNKNOWN, TextInput, _normalised, _passages, _trained
 from capsjax.layers import InterestCapsules
 from capsjax.models import TextCapsNet, TextConvNet
 from capsjax.studies.own import STUDY
@@ -74,6 +75,15 @@ def test_another_table_is_read_by_the_column_named_in_training(trained, tmp_path
     for name, table in tables.items():
         (tmp_path / f"{name}.csv").write_text(table, "utf-8")
         assert run.evaluate(tmp_path / f"{name}.csv")["accuracy"] == 1
+
+
+@pytest.mark.parametrize("long", ["ж" * 70_000, "жук " * 160_000], ids=["one word", "over 1 MiB"])
+def test_the_tokenizer_learns_from_a_text_of_any_length(long):
+    input = TextInput(tokenizer=_trained(["my card", _normalised(long) + "ю"], 40))
+    (tokens,) = input._tokens(["жю"])
+    assert UNKNOWN not in tokens
+    assert max(map(len, _passages(long))) < 2**16  # more aborts SentencePiece before 0.2.3
+    assert "".join(_passages(long)).replace(" ", "") == long.replace(" ", "")
 
 
 def test_what_is_for_images_is_refused(command, tmp_path):
