@@ -116,7 +116,7 @@ class ClassificationTask(TaskKind):
             self,
             labels_per_example=counts[0] if len(counts) == 1 else None,
             class_weights=weights
-            and _class_weights(weights, self.class_names, labels_of(dataset.train)),
+            and class_weights_of(weights, self.class_names, _counts(dataset, self.class_names)),
         )
 
     def data_settings(self) -> Settings:
@@ -311,13 +311,17 @@ def _sampled_labels(dataset: Dataset) -> np.ndarray:
     return labels_of(select(dataset.train, indices))
 
 
-def _class_weights(text: str, names: tuple[str, ...], labels: np.ndarray) -> tuple[float, ...]:
-    """Each class's weight, scaled so that the mean over the training labels is 1.
+def _counts(dataset: Dataset, names: tuple[str, ...]) -> np.ndarray:
+    labels = labels_of(dataset.train)
+    return labels.sum(0) if labels.ndim > 1 else np.bincount(labels, minlength=len(names))
 
-    >>> _class_weights("balanced", ("a", "b"), np.array([0, 1, 1, 1, 1]))
+
+def class_weights_of(text: str, names: tuple[str, ...], counts: np.ndarray) -> tuple[float, ...]:
+    """Each class's weight, scaled so that the mean over the `counts` of training labels is 1.
+
+    >>> class_weights_of("balanced", ("a", "b"), np.array([1, 4]))
     (2.5, 0.625)
     """
-    counts = labels.sum(0) if labels.ndim > 1 else np.bincount(labels, minlength=len(names))
     weights = 1 / np.maximum(counts, 1) if text == "balanced" else np.ones(len(names))
     for entry in text.split(",") if text != "balanced" else ():
         name, _, number = (part.strip() for part in entry.rpartition("="))
