@@ -130,6 +130,9 @@ class Run:
             source: that command's other flags for data, such as `labels` or `dataset`.
         """
         task = self.task.asked(**{} if threshold is None else {"threshold": threshold})
+        if ignored := source.get("ignore_labels"):  # a task leaves out the pixels of masks itself
+            ignored = (*(task.settings.get("ignore_labels") or ()), *ignored)
+            task = dataclasses.replace(task, settings={**task.settings, "ignore_labels": ignored})
         source["data_dir"] = data_dir and os.fspath(data_dir)
         split, decoded = self._reader.read(source, split, eval_examples)
         targets = task.targets(decoded.labelled)

@@ -1,9 +1,8 @@
 """Segmentation: a class for every pixel of an image, or every voxel of a volume."""
 
-import collections
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,8 +12,7 @@ from etils import epath
 from jax import Array
 
 from capsjax.config import Settings, option
-from capsjax.console import warn
-from capsjax.data import AugmentationConfig, Examples, ragged
+from capsjax.data import AugmentationConfig, Dataset, Examples, ragged
 from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
 from capsjax.data.formats import masks
@@ -26,12 +24,14 @@ from capsjax.models import Classification
 from capsjax.models.unet import LEVELS
 from capsjax.registry import Spec, fact
 from capsjax.tasks.base import TASKS, Forward, Predictions, TaskKind
+from capsjax.tasks.classification import class_weights_of
+from capsjax.tasks.mask_reading import Reader
+from capsjax.tasks.mask_values import Legend, Wishes, legend_of
 
 _MULTIPLE = 2**LEVELS
 # By the number of sides.
 _MOST_DEFAULT_PIXELS, _BATCH_SIZES = {2: 128**2, 3: 50_000}, {2: 8, 3: 4}
 _STEPS, _PATCHES_AT_ONCE = 1500, 8
-_MOST_GREY_LEVELS = 32
 _MASKS_MB = 1024
 
 
@@ -41,8 +41,8 @@ class SegmentationTask(TaskKind):
     """The model sees patches. Class 0 is the background, and the loss is cross-entropy plus Dice.
 
     Attributes:
-        codes: what stands for each class in the user's masks, as `formats.masks` reads them.
-        palette: that of the user's masks, if they have one.
+        codes, palette, void, is_blurred: what the user's masks mean, as in a `Legend`.
+        class_weights: of each class's pixels in the cross-entropy. Dice weighs classes alike.
         patch: the sides of a patch.
     """
 
@@ -56,11 +56,17 @@ class SegmentationTask(TaskKind):
         at_most=4096,
     )
     background: str | None = option(None, "Its mask value. By default 0, or else the commonest.")
-    mask_threshold: int | None = option(
-        None, "Read masks as 255 above this grey level and 0 elsewhere, as JPEG masks need."
+    mask_values: tuple[str, ...] = option(
+        (), "The values that are classes, such as 0,1,255. By default they are told from the masks."
     )
-    codes: tuple[int, ...] = fact(())
+    mask_threshold: int | None = option(
+        None, "Read masks as 255 above this grey level and 0 elsewhere, to join their classes."
+    )
+    codes: tuple[float, ...] = fact(())
     palette: tuple[int, ...] = fact(())
+    void: tuple[float, ...] = fact(())
+    is_blurred: bool = fact(False)
+    class_weights: tuple[float, ...] | None = fact(None)
     patch: tuple[int, ...] = fact(())
 
     @classmethod
@@ -70,37 +76,29 @@ class SegmentationTask(TaskKind):
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
-        pixels, files, palette = collections.Counter[int](), collections.defaultdict(list), ()
-        for name, mask in self._masks(train):
-            found, counts = np.unique(mask.codes, return_counts=True)
-            self._check_is_crisp(name, found, counts)
-            pixels.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
-            palette = max(palette, mask.palette, key=lambda each: len(set(each)))  # type: ignore[assignment]
-            for code in found.tolist():
-                files[code].append(name)
-        names = {code: masks.name_of(code, palette) for code in pixels}
-        names = {code: name for code, name in names.items() if name not in self._ignored}
-        if self.class_names and all(
-            name.isdigit() for name in names.values()
-        ):  # the data name them
-            names = {k: x for k, x in names.items() if int(x) < len(self.class_names)}
-        if not 1 < len(names) < IGNORED:
-            raise CapsjaxError(
-                f"The training masks have the values {listed(names.values())}. They need from 2 to "
-                f"{IGNORED - 1}: one for the background, and one for each class."
-            )
-        first = self._background(names, pixels)
-        codes = sorted(names, key=lambda code: (code != first, len(names[code]), names[code]))
-        for code in (x for x in codes if len(files[x]) == 1 and len(train.labels) >= 10):
-            warn(f"The value {names[code]} is in only one mask, {files[code][0]}, but is a class.")
-        titles = [names[code] for code in codes]
-        if self.class_names and all(title.isdigit() for title in titles):
+        legend = legend_of(
+            lambda places: self._masks(train, places),
+            len(train.labels),
+            Wishes(self.mask_values, self._ignored, self.background, len(self.class_names)),
+        )
+        titles = legend.names(legend.codes)
+        if self.class_names and all(x.isdigit() and int(x) < len(self.class_names) for x in titles):
             titles = [self.class_names[int(title)] for title in titles]
-        facts: Any = {"codes": tuple(codes), "palette": palette, "patch": self._patch(train.inputs)}
+        facts: Any = {**legend._asdict(), "patch": self._patch(train.inputs)}
         return dataclasses.replace(self, class_names=tuple(titles), **facts)
 
     def targets(self, labelled: Labelled) -> np.ndarray:
-        return ragged.gathered((self._numbered(*each) for each in self._masks(labelled)), _MASKS_MB)
+        readers = {
+            split: Reader(self._legend, self._ignored, bool(self.mask_values))
+            for split in dict.fromkeys(labelled.splits)
+        }
+        found = zip(
+            labelled.splits, self._masks(labelled, range(len(labelled.splits))), strict=True
+        )
+        targets = ragged.gathered((readers[x].numbered(*each) for x, each in found), _MASKS_MB)
+        for reader in readers.values():
+            reader.account_for_strays()
+        return targets
 
     def examples(
         self, decoded: Decoded, places: np.ndarray, targets: np.ndarray, split: str
@@ -117,13 +115,26 @@ class SegmentationTask(TaskKind):
         return [name for number, name in enumerate(self.class_names) if number not in found]
 
     def described(self, train: Examples) -> str:
-        assert isinstance(train, Patches)
-        counts = sum(np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in train.masks)
-        shares = np.ravel(counts / np.sum(counts)).tolist()
+        counts = _pixels_of_each(train)
+        shares = (counts / counts.sum()).tolist()
         classes = ", ".join(
             f"'{x}' {y:.1%}" for x, y in zip(self.class_names, shares, strict=False)
         )
-        return f"masks, whose first class is the background: {classes}"
+        words = f"masks, whose first class is the background: {classes}"
+        if counts[IGNORED]:
+            values = {*self._legend.names(self.void), *self._ignored}
+            words += f". Ignored: {listed(values) or 'stray values'}, {shares[IGNORED]:.1%}"
+        if self.is_blurred:
+            words += ". The masks are blurred, so each pixel has the nearest of these values"
+        return words + " (see --mask_values)" * bool(self.void or self.is_blurred)
+
+    def fitted(self, dataset: Dataset) -> Self:
+        if not (text := self.settings.get("class_weights")):
+            return self
+        weights = class_weights_of(
+            text, self.class_names, _pixels_of_each(dataset.train)[: self.capsules]
+        )
+        return dataclasses.replace(self, class_weights=weights)
 
     def data_settings(self) -> Settings:
         schedule = {"steps": _STEPS, "batch_size": _BATCH_SIZES[len(self.patch)]}
@@ -157,7 +168,8 @@ class SegmentationTask(TaskKind):
         logs = jax.nn.log_softmax(logits.swapaxes(1, 2), 1)
         true = self._planes(targets).astype(jnp.float32)
         counted = true.sum(1, keepdims=True)
-        entropy = -(true * logs).sum((1, 2)) / jnp.maximum(counted.sum((1, 2)), 1)
+        weighted = true * jnp.array(self.class_weights or [1.0])[None, :, None]
+        entropy = -(weighted * logs).sum((1, 2)) / jnp.maximum(weighted.sum((1, 2)), 1e-12)
         chances = jnp.exp(logs) * counted
         overlap = (2 * (chances * true).sum(2) + 1) / (chances.sum(2) + true.sum(2) + 1)
         return {"loss": entropy + 1 - overlap[:, 1:].mean(1)}
@@ -225,12 +237,17 @@ class SegmentationTask(TaskKind):
 
     @property
     def _ignored(self) -> set[str]:
-        return set(self.settings.get("ignore_labels") or ())
+        return set(map(str, self.settings.get("ignore_labels") or ()))
 
-    def _masks(self, labelled: Labelled) -> Iterator[tuple[str, masks.Mask]]:
+    @property
+    def _legend(self) -> Legend:
+        return Legend(self.codes, self.palette, self.void, self.is_blurred)
+
+    def _masks(self, labelled: Labelled, places: Iterable[int]) -> Iterator[tuple[str, masks.Mask]]:
         """Each mask after its name. It must have the size of its example."""
         examples: Any = labelled.inputs
-        for index, (label, example) in enumerate(zip(labelled.labels, examples, strict=True)):
+        for index in places:
+            label, example = labelled.labels[index], examples[index]
             if not isinstance(label, epath.Path | np.ndarray):
                 raise CapsjaxError(
                     "Segmentation needs masks, such as a folder masks/ beside images/."
@@ -244,24 +261,8 @@ class SegmentationTask(TaskKind):
                     f"{name} has the size {own}, but {labelled.name_of(index)} has {other}."
                 )
             if self.mask_threshold is not None:
-                mask = masks.Mask(255 * (masks.greys(mask.codes) > self.mask_threshold))
+                mask = masks.Mask(255 * (masks.channels(mask.codes).max(-1) > self.mask_threshold))
             yield name, mask
-
-    def _check_is_crisp(self, name: str, codes: np.ndarray, counts: np.ndarray) -> None:
-        is_blurred = (
-            np.sort(counts)[-2:].sum() > 0.7 * counts.sum() and masks.greys(codes).max() > 200
-        )
-        if len(codes) >= IGNORED or (len(codes) > _MOST_GREY_LEVELS and is_blurred):
-            raise CapsjaxError(
-                f"{name} has {len(codes):,} different values, as JPEG or smoothed edges leave. "
-                "Save the masks with one value for each class, or pass --mask_threshold=127."
-            )
-
-    def _background(self, names: dict[int, str], pixels: Mapping[int, int]) -> int:
-        wanted = [code for code, name in names.items() if name == (self.background or "0")]
-        if self.background and not wanted:
-            raise CapsjaxError(f"--background must be one of {listed(names.values())}.")
-        return wanted[0] if wanted else max(names, key=pixels.__getitem__)
 
     def _patch(self, examples: Any) -> tuple[int, ...]:
         sides = ragged.usual_sides(examples)
@@ -280,18 +281,6 @@ class SegmentationTask(TaskKind):
             patch[axis] -= _MULTIPLE
         return tuple(patch)
 
-    def _numbered(self, name: str, mask: masks.Mask) -> np.ndarray:
-        codes, places = np.unique(mask.codes, return_inverse=True)
-        names = {code: masks.name_of(code, self.palette) for code in codes.tolist()}
-        if unknown := {x for k, x in names.items() if k not in self.codes} - self._ignored:
-            known = listed(masks.name_of(code, self.palette) for code in self.codes)
-            raise CapsjaxError(
-                f"{name} has the value {listed(unknown)}, but the classes are {known}. Mend it, or "
-                f"leave such pixels out with --ignore_labels='{min(unknown)}'."
-            )
-        numbers = [self.codes.index(code) if code in self.codes else IGNORED for code in names]
-        return np.array(numbers, np.uint8)[places].reshape(mask.codes.shape)
-
     def _planes(self, classes: Array) -> Array:
         """`[N, classes, pixels]`, true where a pixel has that class."""
         return classes.reshape(len(classes), 1, -1) == jnp.arange(self.capsules)[None, :, None]
@@ -300,7 +289,15 @@ class SegmentationTask(TaskKind):
         """`[N, 3, classes]`: the pixels that are rightly predicted, predicted, and true."""
         true = self._planes(targets)
         predicted = self._planes(classes) & true.any(1, keepdims=True)
-        return jnp.stack([x.sum(2) for x in (predicted & true, predicted, true)], 1)
+        is_scored = np.array([name not in self._ignored for name in self._legend.names(self.codes)])
+        counts = jnp.stack([x.sum(2) for x in (predicted & true, predicted, true)], 1)
+        return counts if is_scored.all() else counts * is_scored[None, None]
+
+
+def _pixels_of_each(examples: Examples) -> np.ndarray:
+    """The number of pixels of each class, and last of those that are ignored."""
+    assert isinstance(examples, Patches)
+    return np.sum([np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in examples.masks], 0)
 
 
 def dice_of_cases(kept: Predictions) -> np.ndarray:

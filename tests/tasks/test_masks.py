@@ -1,5 +1,6 @@
 """Segmentation of images, from masks as people save them."""
 
+import dataclasses
 import io
 import pathlib
 
@@ -13,6 +14,7 @@ from capsjax.data.own import OwnDataConfig
 from capsjax.data.patches import IGNORED, stitched
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
+from capsjax.models import Classification
 from capsjax.studies.own import STUDY
 from capsjax.tasks.preparing import load_own
 from tests import processes
@@ -43,6 +45,11 @@ def with_palette(classes):
     image = Image.fromarray(classes)
     image.putpalette(COLOURS.ravel().tolist())
     return image
+
+
+def jpeg(values):
+    Image.fromarray(values).save(buffer := io.BytesIO(), "JPEG", quality=90)
+    return buffer.getvalue()
 
 
 FORMS = {
@@ -115,15 +122,67 @@ def test_a_bad_mask_is_named(tmp_path, change, message):
         read(tmp_path, {name: x for name, x in (pairs() | change).items() if x})
 
 
-def test_an_unknown_value_is_named_and_can_be_left_out(tmp_path):
+def with_a_test_mask(mask):
     files = pairs(images="train/images/{}.png", masks="train/masks/{}.png")
-    image, classes = case(99)
-    classes[0, 0] = 7
-    files |= {"test/images/a.png": encoded(image), "test/masks/a.png": encoded(classes)}
-    with pytest.raises(CapsjaxError, match=r"a.png has the value '7'.*--ignore_labels='7'"):
+    return files | {"test/images/a.png": encoded(case(99)[0]), "test/masks/a.png": mask}
+
+
+def test_a_stray_value_in_the_test_split_is_ignored_and_counted(tmp_path, capsys):
+    wanted = case(99)[1]
+    mask = wanted.copy()
+    mask[0, 0], mask[-3:], wanted[0, 0], wanted[-3:] = 7, 255, IGNORED, IGNORED
+    test = read(tmp_path, with_a_test_mask(encoded(mask))).dataset.test
+    np.testing.assert_array_equal(everything(test)["label"][0], wanted)
+    assert "49 pixels were ignored" in capsys.readouterr().err
+
+
+def test_a_whole_unknown_class_is_named_and_can_be_left_out(tmp_path):
+    mask = case(99)[1]
+    mask[:4, :4] = 7
+    files = with_a_test_mask(encoded(mask))
+    with pytest.raises(CapsjaxError, match=r"value '7', as in .*a.png.*--ignore_labels='7'"):
         read(tmp_path, files)
     test = read(tmp_path, files, ignore_labels=("7",)).dataset.test
-    assert everything(test)["label"][0, 0, 0] == IGNORED
+    assert (everything(test)["label"][0, :4, :4] == IGNORED).all()
+
+
+def test_the_summary_says_what_is_void(tmp_path):
+    files = pairs()
+    for number in range(12):
+        files[f"masks/{number}.png"] = encoded(
+            np.pad(case(number)[1][4:], [(4, 0), (0, 0)], constant_values=255)
+        )
+    data = read(tmp_path, files)
+    assert data.kind.class_names == ("0", "1", "2")
+    assert "Ignored: '255', 25.0%" in data.kind.described(data.dataset.train)
+
+
+def test_jpeg_masks_give_their_real_classes_and_are_written_back_in_those(tmp_path):
+    masks = {f"masks/{k}.jpg": jpeg(FORMS["greys"](case(k)[1])) for k in range(12)}
+    data = read(tmp_path, {k: x for k, x in pairs().items() if "masks" not in k} | masks)
+    assert_holds_the_cases(data)
+    assert data.kind.export_notes()["mask_values"] == [0, 128, 255]
+
+
+def test_class_weights_weigh_the_pixels_of_each_class(tmp_path):
+    data = read(tmp_path, pairs())
+    targets = everything(data.dataset.train)["label"]
+
+    def fitted(weights):
+        settings = {"class_weights": weights}
+        return dataclasses.replace(data.kind, settings=settings).fitted(data.dataset)
+
+    def loss(weights):
+        """Of a model that is sure of all but class 2, where it is even."""
+        logits = 50 * jax.nn.one_hot(targets[:1], 3) * (targets[:1] != 2)[..., None]
+        return fitted(weights).losses(Classification(logits), targets[:1], 0)["loss"].item()
+
+    counts = np.bincount(targets.ravel())
+    np.testing.assert_allclose(fitted("balanced").class_weights * counts, counts.mean())
+    gain = np.log(3) * (5 * 36 / (256 + 4 * 36) - 36 / 256)
+    assert loss("2=5") - loss(None) == pytest.approx(gain, abs=1e-4)
+    with pytest.raises(CapsjaxError, match="not 'eel=2'"):
+        fitted("eel=2")
 
 
 def test_augmentation_moves_a_mask_with_its_image(tmp_path):
@@ -166,6 +225,20 @@ def test_a_run_learns_reports_and_evaluates(trained, command):
         f"Dice: {result['test_dice']:.4f}"
         in succeed(command, "evaluate", f"--workdir={trained[1]}").out
     )
+
+
+def test_evaluate_reads_stray_values_and_ignores_what_it_is_told_to(trained, command, tmp_path):
+    images = {f"images/{k}.png": encoded(case(k)[0]) for k in range(4)}
+    masks = [FORMS["greys"](case(k)[1]) for k in range(4)]
+    run, evaluate = load(trained[1]), ("evaluate", f"--workdir={trained[1]}")
+    write_files(tmp_path / "jpeg", images | {f"masks/{k}.jpg": jpeg(masks[k]) for k in range(4)})
+    assert "were given the nearest class" in succeed(command, *evaluate, "--data_dir=jpeg").err
+    assert run.evaluate("jpeg", ignore_labels=("2",))["dice"] > 0.95
+    others = {f"masks/{k}.png": encoded(np.where(x == 128, 2, x)) for k, x in enumerate(masks)}
+    write_files(tmp_path / "other", images | others)
+    assert "--ignore_labels='2'" in refusal(command, *evaluate, "--data_dir=other")
+    succeed(command, *evaluate, "--data_dir=other", "--ignore_labels=2")
+    assert run.evaluate(ignore_labels=("128",))["classes"][0] == {"class": "128", "cases": 0}
 
 
 def test_a_large_image_gets_a_mask_of_its_size_that_is_never_overwritten_once_edited(

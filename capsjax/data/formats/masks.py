@@ -1,9 +1,11 @@
 """Masks, whose pixels name classes by an index, a grey level or a colour.
 
 Each pixel is read as a *code*: its number, or `COLOUR` plus its red, green and blue bytes.
+Codes are integers, unless the mask holds fractions. Those are kept to three decimals.
 """
 
 import io
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,6 +26,7 @@ class Mask(NamedTuple):
 
     codes: np.ndarray
     palette: tuple[int, ...] = ()
+    is_jpeg: bool = False
 
 
 def read(label: epath.Path | np.ndarray, sides: int, example: epath.Path | None = None) -> Mask:
@@ -47,10 +50,10 @@ def read(label: epath.Path | np.ndarray, sides: int, example: epath.Path | None 
         values = np.asarray(plain if is_grey else image.convert("RGB"))
     except Exception as error:  # each of Pillow's decoders fails in its own way
         raise CapsjaxError(f"Cannot read the mask {label}: {error}.") from error
-    return Mask(_codes(values, sides, label))
+    return Mask(_codes(values, sides, label), is_jpeg=data.startswith(b"\xff\xd8"))
 
 
-def name_of(code: int, palette: Sequence[int] = ()) -> str:
+def name_of(code: float, palette: Sequence[int] = ()) -> str:
     """What the user calls a code.
 
     >>> name_of(255), name_of(COLOUR + 0xFF8000), name_of(COLOUR + 5, palette=[0, COLOUR + 5])
@@ -58,21 +61,41 @@ def name_of(code: int, palette: Sequence[int] = ()) -> str:
     """
     if code in palette:
         return str(palette.index(code))
-    return f"#{code - COLOUR:06x}" if code >= COLOUR else str(code)
+    return f"#{int(code) - COLOUR:06x}" if code >= COLOUR else str(code).removesuffix(".0")
 
 
-def greys(codes: np.ndarray) -> np.ndarray:
-    """Each number as it is, and for a colour its brightest channel."""
-    brightest = np.max([(codes >> shift) & 255 for shift in (0, 8, 16)], axis=0)
-    return np.where(codes >= COLOUR, brightest, codes)
+def code_of(name: str, palette: Sequence[int] = ()) -> float | None:
+    """The reverse of `name_of`, or None if no mask could hold that."""
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", name):
+        return int(packed(np.array(list(bytes.fromhex(name[1:])))))
+    if re.fullmatch(r"-?[0-9]+", name):
+        return palette[int(name)] if 0 <= int(name) < len(palette) else int(name)
+    return float(name) if re.fullmatch(r"-?[0-9]*\.[0-9]+", name) else None
 
 
-def values_of(codes: Sequence[int], palette: Sequence[int] = ()) -> np.ndarray:
+def channels(codes: np.ndarray) -> np.ndarray:
+    """`[..., 3]` if any of the codes is a colour, and else `[..., 1]`."""
+    if codes.max() < COLOUR:
+        return codes[..., None].astype(np.float32)
+    colours = (codes.astype(np.int64)[..., None] >> np.array([16, 8, 0])) & 255
+    return np.where(codes[..., None] >= COLOUR, colours, codes[..., None]).astype(np.float32)
+
+
+def packed(colours: np.ndarray) -> np.ndarray:
+    """The codes of `[..., 3]`."""
+    red, green, blue = np.moveaxis(colours.astype(np.int64), -1, 0)
+    is_grey = (red == green) & (green == blue)
+    return np.where(is_grey, red, COLOUR + (red << 16) + (green << 8) + blue)
+
+
+def values_of(codes: Sequence[float], palette: Sequence[int] = ()) -> np.ndarray:
     """What each code is in the user's own masks: a number, or else a row of three bytes."""
     if palette and set(codes) <= set(palette):
         return np.array([palette.index(code) for code in codes], np.uint8)
     if max(codes) >= COLOUR:
         return np.array([list(_colour(code)) for code in codes], np.uint8)
+    if any(code % 1 for code in codes):
+        return np.array(codes, np.float32)
     fits = (
         x
         for x in (np.uint8, np.uint16, np.int32)
@@ -102,7 +125,7 @@ def encoded(
 def _of_a_palette(image: Image.Image) -> Mask:
     """Colours name the classes, as programs reorder palettes. If they cannot, the indices do."""
     indices = np.asarray(image).astype(np.int64)
-    palette = _packed(np.reshape(image.getpalette() or [], (-1, 3)))
+    palette = packed(np.reshape(image.getpalette() or [], (-1, 3)))
     used = np.unique(indices)
     if used.max() >= len(palette) or len(set(palette[used])) < len(used):
         return Mask(indices)
@@ -111,28 +134,25 @@ def _of_a_palette(image: Image.Image) -> Mask:
 
 
 def _codes(values: np.ndarray, sides: int, source: object) -> np.ndarray:
-    if values.dtype.kind not in "biuf" or not np.array_equal(values, np.round(values * 1)):
-        raise CapsjaxError(
-            f"The mask in {source} must hold whole numbers, one for each class. If it was resized, "
-            "do that again with the nearest neighbour."
-        )
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise CapsjaxError(f"The mask in {source} must hold a finite number for each pixel.")
     if values.ndim > sides and values.shape[0] == 1 and values.shape[-1] > 4:
         values = values[0]
     if values.ndim == sides + 1:
         if values.shape[-1] == 1:
             values = values[..., 0]
-        elif values.max() == 1 and (values.sum(-1) == 1).all():  # a channel for each class
+        elif values.max() <= 1 and np.allclose(values.sum(-1), 1, atol=0.01):  # one for each class
             values = values.argmax(-1)
+        elif values.shape[-1] == 3 and (values == values[..., :1]).all():
+            values = values[..., 0]
         elif values.shape[-1] == 3 and values.min() >= 0 and values.max() <= 255:
-            values = _packed(values)
+            if values.max() <= 1 and (values % 1).any():
+                raise CapsjaxError(f"The colours in {source} must be from 0 to 255, not 0 to 1.")
+            values = packed(np.round(values * 1))
+    if values.dtype.kind == "f" and ((values := values.astype(float).round(3) + 0) % 1).any():
+        return values
     return values.astype(np.int64)
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
-    red, green, blue = np.moveaxis(colours.astype(np.int64), -1, 0)
-    is_grey = (red == green) & (green == blue)
-    return np.where(is_grey, red, COLOUR + (red << 16) + (green << 8) + blue)
-
-
-def _colour(code: int) -> bytes:
-    return (code - COLOUR).to_bytes(3) if code >= COLOUR else bytes([code] * 3)
+def _colour(code: float) -> bytes:
+    return (int(code) - COLOUR).to_bytes(3) if code >= COLOUR else bytes([int(code)] * 3)

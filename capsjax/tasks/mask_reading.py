@@ -1,0 +1,119 @@
+"""From masks to class numbers by a run's legend, with an account of the values that it lacks."""
+
+import collections
+from collections.abc import Collection
+
+import numpy as np
+
+from capsjax.console import counted, warn
+from capsjax.data.formats import masks
+from capsjax.data.labelled import listed
+from capsjax.data.patches import IGNORED
+from capsjax.errors import CapsjaxError
+from capsjax.tasks import blur
+from capsjax.tasks.mask_values import Legend, looks_blurred, void_among
+
+# An unknown value with this share of the foreground is a class, and no figure would be fair.
+_WHOLE_CLASS = 0.1
+
+
+class Reader:
+    """Reads the masks of one split. A mask's numbers never depend on the other masks.
+
+    Args:
+        legend: the run's.
+        ignored: the names of the values whose pixels count for nothing.
+        is_given: whether the user listed the classes, so that no other value can be one.
+    """
+
+    def __init__(self, legend: Legend, ignored: Collection[str], is_given: bool) -> None:
+        self._legend, self._is_given = legend, is_given
+        given = (masks.code_of(name, legend.palette) for name in sorted(ignored))
+        left_out = [*legend.void, *(code for code in given if code is not None)]
+        self._numbers = {code: k for k, code in enumerate(legend.codes)}
+        self._numbers |= dict.fromkeys(left_out, IGNORED)
+        self._contrast = blur.contrast_of(legend.codes)
+        gaps = blur.distances(legend.codes, legend.codes)
+        self._near = blur.NEAR * gaps[gaps > 0].min()
+        apart = (x for x in left_out if blur.distances([x], legend.codes).min() > self._near)
+        self._real = [*legend.codes, *apart]  # what blur may be a blur of
+        self._foreground, self._first_holders = 0, dict[float, str]()
+        self._moved, self._dropped = collections.Counter[float](), collections.Counter[float]()
+        self._joined, self._settled = collections.Counter[float](), collections.Counter[float]()
+        self._blurred = collections.Counter[float]()
+
+    def numbered(self, name: str, mask: masks.Mask) -> np.ndarray:
+        """The class of each pixel, or `IGNORED`."""
+        found, places, counts = np.unique(mask.codes, return_inverse=True, return_counts=True)
+        pixels = dict(zip(found.tolist(), counts.tolist(), strict=True))
+        places, legend = places.reshape(mask.codes.shape), self._legend
+        numbers = np.array([self._numbers.get(code, IGNORED) for code in pixels], np.uint8)
+        unknown = {code: n for code, n in pixels.items() if code not in self._numbers}
+        self._first_holders |= dict.fromkeys(unknown.keys() - self._first_holders.keys(), name)
+        if unknown and (legend.is_blurred or self._is_blurred(mask, pixels)):
+            real = np.array([self._numbers[code] for code in self._real], np.uint8)
+            classes = real[blur.nearest(mask.codes, self._real)]
+            is_left_out = np.array([self._numbers.get(code) == IGNORED for code in pixels])
+            classes[is_left_out[places]] = IGNORED
+            self._moved.update(unknown)
+            self._blurred.update(pixels)
+            self._settled.update(blur.settled(mask.codes, self._contrast))
+        else:
+            joined = blur.counts_of(mask.codes[blur.joined(mask.codes)]) if unknown else {}
+            for code, count in unknown.items():
+                (gaps,) = blur.distances([code], legend.codes)
+                nearest = legend.codes[gaps.argmin()]
+                # A region of 1 beside one of 0 is a class, however like in value.
+                is_apart = nearest in pixels and joined[code] > count / 2
+                if gaps.min() <= self._near and not is_apart:
+                    numbers[found == code] = self._numbers[nearest]
+                    self._moved[code] += count
+                else:
+                    self._dropped[code] += count
+                    self._joined[code] += joined[code]
+            classes = numbers[places]
+        self._foreground += int(np.count_nonzero((classes > 0) & (classes != IGNORED)))
+        return classes
+
+    def account_for_strays(self) -> None:
+        """Refuses a whole class that the run does not know, and counts any other unknown value."""
+        legend = self._legend
+        hidden = self._under_the_blur()
+        void = void_among([*legend.codes, *self._dropped], legend.palette)
+        sizes = {x: self._joined[x] for x in self._dropped if not (x in void and self._foreground)}
+        whole = [x for x, n in (sizes | hidden).items() if n > _WHOLE_CLASS * self._foreground]
+        if whole and not self._is_given:
+            names = legend.names(whole)
+            raise CapsjaxError(
+                f"The masks have the value {listed(names)}, {self._example(whole)}, but the "
+                f"classes are {listed(legend.names(legend.codes))}. Mend them, or leave such "
+                f"pixels out with --ignore_labels='{','.join(names[:8])}'."
+            )
+        if hidden and not self._is_given:
+            warn(f"A small class, {listed(legend.names(hidden))}, is unknown and was read as blur.")
+        fates = {"given the nearest class": {} if legend.is_blurred else self._moved}
+        for fate, pixels in (fates | {"ignored": self._dropped}).items():
+            if pixels:
+                warn(
+                    f"{counted(sum(pixels.values()), 'pixel was', 'pixels were')} {fate}, for a "
+                    f"value that is no class: {listed(legend.names(pixels))}, "
+                    f"{self._example(pixels)}."
+                )
+
+    def _is_blurred(self, mask: masks.Mask, pixels: blur.Counts) -> bool:
+        if max(pixels) > max(self._real) + self._contrast and max(pixels) < masks.COLOUR:
+            return False  # these values are on another scale
+        has_fractions = mask.codes.dtype.kind == "f" and len(pixels) > len(self._real) + 1
+        return mask.is_jpeg or has_fractions or looks_blurred(pixels, mask.palette, [mask.codes])
+
+    def _under_the_blur(self) -> dict[float, int]:
+        """The real values of the blurred masks that are none of the run's."""
+        if not self._settled:
+            return {}
+        found = blur.peaks(self._settled, self._blurred, self._contrast)
+        far = blur.NEAR * self._contrast
+        return {x: n for x, n in found.items() if blur.distances([x], self._real).min() > far}
+
+    def _example(self, codes: Collection[float]) -> str:
+        held = list(self._first_holders)
+        return f"as in {self._first_holders[held[blur.distances(held, [min(codes)]).argmin()]]}"

@@ -1,0 +1,208 @@
+"""What the values of the training masks mean: which are classes, which void, and which blur."""
+
+import collections
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from capsjax.console import warn
+from capsjax.data.formats import masks
+from capsjax.data.labelled import listed
+from capsjax.data.patches import IGNORED
+from capsjax.errors import CapsjaxError
+from capsjax.tasks import blur
+
+Read = Callable[[Iterable[int]], Iterable[tuple[str, masks.Mask]]]
+"""Gives the masks at some places, each after its name."""
+
+_MARKERS = {250, 254, 255, 999, 9999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1}
+_VOC_BORDER, _VOC_CLASSES = masks.COLOUR + 0xE0E0C0, 21
+_FEWEST_GREYS = 32
+_SAMPLED_MASKS, _MANY_MASKS, _LARGEST_SPECK = 16, 10, 4
+
+
+class Legend(NamedTuple):
+    """What masks mean, in the codes of `formats.masks`.
+
+    Attributes:
+        codes: what stands for each class. The first is the background.
+        palette: that of the masks, if they have one.
+        void: what marks a pixel that has no label.
+        is_blurred: whether any other value stands for the nearest of those.
+    """
+
+    codes: tuple[float, ...]
+    palette: tuple[int, ...] = ()
+    void: tuple[float, ...] = ()
+    is_blurred: bool = False
+
+    def names(self, codes: Iterable[float]) -> list[str]:
+        """What the user calls these codes."""
+        return [masks.name_of(code, self.palette) for code in codes]
+
+
+class Wishes(NamedTuple):
+    """What the user said: values by their names, and how many classes the data have names for."""
+
+    classes: Collection[str] = ()
+    ignored: Collection[str] = ()
+    background: str | None = None
+    named_classes: int = 0
+
+
+def legend_of(read: Read, count: int, wishes: Wishes) -> Legend:
+    """From the `count` training masks."""
+    pixels, palette, has_jpeg = collections.Counter[float](), tuple[int, ...](), False
+    holders, variety = collections.defaultdict[float, list[str]](list), []
+    for name, mask in read(range(count)):
+        pixels.update(found := blur.counts_of(mask.codes))
+        palette = max(palette, mask.palette, key=lambda each: len(set(each)))
+        has_jpeg |= mask.is_jpeg
+        variety.append(len(found))
+        for code in found if len(found) < IGNORED else ():
+            holders[code].append(name)
+    most_varied = np.argsort(variety, kind="stable")[-_SAMPLED_MASKS:].tolist()
+    sample = (mask.codes for _, mask in read(most_varied))
+    is_blurred = has_jpeg or looks_blurred(pixels, palette, sample)
+
+    if wishes.classes:
+        real = _given(wishes.classes, pixels, palette, is_blurred)
+    elif is_blurred and (real := _under_the_blur(read, count, pixels, has_jpeg)):
+        palette = ()
+    else:
+        real, is_blurred = dict(pixels), False
+    names = {code: masks.name_of(code, palette) for code in real}
+    void = set() if wishes.classes or is_blurred else void_among(real, palette)
+    void -= {code for code in void if names[code] == wishes.background}
+    names = {k: x for k, x in names.items() if k not in void and x not in wishes.ignored}
+    if not wishes.classes and not is_blurred:
+        if 255 in void and "255" not in wishes.ignored:
+            _check_is_no_foreground(names, holders)
+        if wishes.named_classes and all(name.isdigit() for name in names.values()):
+            names = {k: x for k, x in names.items() if int(x) < wishes.named_classes}
+        for code in [x for x in names if len(holders[x]) == 1 and count >= _MANY_MASKS]:
+            if pixels[code] <= _LARGEST_SPECK and code - 1 not in pixels:
+                del names[code]
+            else:
+                where = holders[code][0]
+                warn(f"The value {names[code]} is in only one mask, {where}, but is a class.")
+    if not 1 < len(names) < IGNORED:
+        raise CapsjaxError(
+            f"The training masks have the values {listed(names.values())}. They need from 2 to "
+            f"{IGNORED - 1}: one for the background, and one for each class."
+        )
+    first = _background(names, real, wishes.background)
+    codes = sorted(names, key=lambda code: (code != first, len(names[code]), names[code]))
+    return Legend(tuple(codes), palette, tuple(sorted(void)), is_blurred)
+
+
+def void_among(codes: Collection[float], palette: tuple[int, ...] = ()) -> set[float]:
+    """Those that mark pixels with no label, as they stand apart from two or more classes.
+
+    >>> void_among([0, 1, 2, 255]), void_among([-1, 0, 255]), void_among([0, 128, 255])
+    ({255}, {-1}, set())
+    """
+    numbers = {code: palette.index(code) if code in palette else code for code in codes}
+    marked = {code for code, number in numbers.items() if number < 0 or number in _MARKERS}
+    if _are_indices([number for code, number in numbers.items() if code not in marked]):
+        return marked if len(marked) <= 3 else set()
+    if _VOC_BORDER in codes:  # in the colours of Pascal VOC, without their palette
+        others = [code for code in codes if code != _VOC_BORDER]
+        is_voc = len(others) > 1 and not (masks.channels(np.array(others)) % 64).any()
+        return {_VOC_BORDER} if is_voc else set()
+    # No grey level of 8 bits is as far out as these.
+    marked = {code for code in marked if not 0 <= numbers[code] <= 255}
+    others = [number for code, number in numbers.items() if code not in marked]
+    are_bytes = len(others) > 1 and all(x <= 255 or x >= masks.COLOUR for x in others)
+    return marked if are_bytes and len(marked) == 1 else set()
+
+
+def looks_blurred(
+    pixels: blur.Counts, palette: tuple[int, ...], sample: Iterable[np.ndarray]
+) -> bool:
+    """Whether most values of some masks are blur. `sample` is read only if they could be."""
+    others = [code for code in pixels if code not in (0, 255)]
+    if _is_a_faint_ripple(others, pixels):
+        pairs = [(blur.joined(x)[np.isin(x, others)]) for x in sample]
+        return bool(np.concatenate(pairs).mean() < 0.5)
+    if len(pixels) < 4 or (_are_indices(pixels) and max(pixels) < _FEWEST_GREYS):
+        return False
+    rest = pixels.keys() - void_among(pixels, palette)
+    if len(rest) < len(pixels) and max(rest) < max(_FEWEST_GREYS, min(1.25 * len(rest), 220)):
+        return False  # blur would fill the gap between these indices and their void
+    found = list(sample)
+    values = {code for codes in found for code in np.unique(codes).tolist()}
+    return len(blur.strays(found, blur.contrast_of(pixels))) >= max(2, len(values) / 2)
+
+
+def _is_a_faint_ripple(others: list[float], pixels: blur.Counts) -> bool:
+    """A few pixels of 1 or 254 do not make 255 void."""
+    is_near = bool(others) and all(0 < min(code, 255 - code) < 8 for code in others)
+    return is_near and sum(pixels[code] for code in others) < pixels.get(255, 0) / 10
+
+
+def _are_indices(numbers: Collection[float]) -> bool:
+    """Whether they count classes, perhaps with gaps."""
+    if len(numbers) < 2 or any(number % 1 or number < 0 for number in numbers):
+        return False
+    return max(numbers) < min(max(_VOC_CLASSES, 4 * len(numbers)), 250)
+
+
+def _under_the_blur(read: Read, count: int, pixels: blur.Counts, has_jpeg: bool) -> blur.Counts:
+    """The real values, with their pixels. There are none if these are class indices after all."""
+    contrast, top = blur.contrast_of(pixels), masks.channels(np.array(list(pixels))).max()
+    every = (mask.codes for _, mask in read(range(count)))
+    if has_jpeg and top < _FEWEST_GREYS:  # the ripples are as large as the steps between classes
+        strays = blur.strays(every, 1 / blur.NEAR + 1)
+        return {code: n for code, n in pixels.items() if code not in strays}
+    settled = collections.Counter[float]()
+    for codes in every:
+        settled.update(blur.settled(codes, contrast))
+    real = blur.peaks(settled, pixels, contrast)
+    if real and max(pixels) >= masks.COLOUR:
+        real = dict(blur.by_hue(real, pixels, contrast))
+    white = 1 if contrast == 1 else 255
+    if list(real) == [0] and max(pixels) < 1.25 * white and not _are_indices(pixels):
+        real |= {white: 0} if top > white / 2 else {}  # its objects are too thin to have an inside
+    if len(real) > 1:
+        is_near = blur.distances(list(pixels), list(real)).min(1) <= blur.NEAR * contrast
+        brightest = masks.channels(np.array(list(real))).max()
+        if np.average(is_near, weights=list(pixels.values())) > 0.5 and brightest > top / 2:
+            return real
+    if not has_jpeg and (_are_indices(pixels) or len(pixels) < _FEWEST_GREYS):
+        return {}
+    raise CapsjaxError(
+        f"The training masks have {len(pixels):,} different values, which do not gather into "
+        "classes. Name those that are classes, as with --mask_values=0,255."
+    )
+
+
+def _given(
+    names: Collection[str], pixels: blur.Counts, palette: tuple[int, ...], is_blurred: bool
+) -> blur.Counts:
+    real = {}
+    for name in names:
+        code = masks.code_of(name, palette)
+        if code is None or not (is_blurred or code in pixels):
+            found = listed(masks.name_of(code, palette) for code in pixels)
+            raise CapsjaxError(f"--mask_values has '{name}', but the masks' values are {found}.")
+        real[code] = pixels.get(code, 0)
+    return real
+
+
+def _check_is_no_foreground(names: dict[float, str], holders: dict[float, list[str]]) -> None:
+    """Masks from two programs may have 0 and 1 in some files, and 0 and 255 in the others."""
+    if sorted(names) == [0, 1] and set(holders[255]) <= set(holders[0]) - set(holders[1]):
+        raise CapsjaxError(
+            f"Some masks have 0 and 1, and others, as {holders[255][0]}, have 0 and 255.\nPass "
+            "--mask_threshold=0 if 1 and 255 are one class, --mask_values=0,1,255 if they are "
+            "two, or --ignore_labels=255 if that marks pixels with no label."
+        )
+
+
+def _background(names: dict[float, str], pixels: blur.Counts, given: str | None) -> float:
+    wanted = [code for code, name in names.items() if name == (given or "0")]
+    if given and not wanted:
+        raise CapsjaxError(f"--background must be one of {listed(names.values())}.")
+    return wanted[0] if wanted else max(names, key=pixels.__getitem__)
