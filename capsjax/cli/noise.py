@@ -9,6 +9,9 @@ _WARNINGS = (
     # For each letter of a class's name, in each figure. The report's tables have the names.
     r"Glyph \d+ .* missing from",
     r"Matplotlib currently does not support \w+ natively",
+    # Parts of a workbook or an image that are not read, and a size that we limit ourselves.
+    r"Workbook contains no (default style|stylesheet)|.* extension is not supported and will be",
+    r"Palette images with Transparency|Image size \(\d+ pixels\) exceeds limit",
     # For each program. The command says once that the cache cannot be written.
     r"Error (reading|writing) persistent compilation cache entry.*: "
     r"(FileNotFound|NotADirectory|Permission|OS)Error: \[Errno (2|13|20|30)\]",

@@ -101,9 +101,12 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
     rows: list[dict[str, Any]] = []
     for names, examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
         predictions = run.predictions(examples)
+        cells = (
+            task.columns({k: x[row] for k, x in predictions.items()}) for row in range(len(names))
+        )
         new = [
-            {"path": name, **task.columns({key: x[index] for key, x in predictions.items()})}
-            for index, name in enumerate(names)
+            {"path": name} | {"predicted_path" if k == "path" else k: x for k, x in own.items()}
+            for name, own in zip(names, cells, strict=True)
         ]
         if config.poses or config.reconstructions:
             _add_capsules(run, config, predictions, new, len(rows), drawings)

@@ -91,13 +91,13 @@ _TWIN = ModelSpec(
     options={"hidden_sizes": option((128,), "The dense layers that come first.", at_least=1)},
     reads=_READS,
     defaults={"dropout": 0.1, "primary_types": 16, "reconstruction": False},
-    fit=lambda shape, classes, given: {"epochs": 40, "patience": 0},
+    fit=lambda shape, classes, given: {"epochs": 40},
     backbone=("stem",),
     has_capsules=False,
     twin="table_mlp",
 )
 _CAPSULES = dataclasses.replace(
-    _TWIN, reads=(*_READS, "class_size", *RULE_READS), has_capsules=True
+    _TWIN, reads=(*_READS, "class_size", *RULE_READS), has_capsules=True, has_logits=True
 )
 
 

@@ -32,6 +32,7 @@ _NEW_IN_FORMAT_2: dict[str, dict[str, Any]] = {
 }
 _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     "split_seed": {"missing_labels": [], "exact_labels": True, "input_columns": ["all"]},
+    "task:segmentation": {"mask_values": []},
 }
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
 
@@ -68,6 +69,9 @@ def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
         config["group_column"] = config["group_column"] or "none"
     typed = _flags_in(stored.get("command"), config)
     chosen = _flags_in(stored.get("summary", {}).get("Chosen"), config)
+    if stored.get("task") == "segmentation":
+        facts = {"void": [], "is_blurred": False, "class_weights": None, **stored["task_facts"]}
+        stored = stored | {"task_facts": facts}
     # The trace of a task changes with the release, so an old checksum of it tells nothing.
     dropped = ("identity", "began_in_format", "task_fingerprint")
     return {

@@ -21,7 +21,7 @@ from capsjax.data.ranges import in_words
 from capsjax.data.readers.columns import names_labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Classification
-from capsjax.registry import fact
+from capsjax.registry import Spec, fact
 from capsjax.tables import Amount, shown
 from capsjax.tasks.base import TASKS, Predictions, TaskKind
 
@@ -30,7 +30,7 @@ _DEVIATIONS_IN_A_UNIT, _LONGEST_READING = 5, 0.7
 _MOVING = ("shift", "crop", "flip", "rotation", "zoom", "resized_crop", "elastic")
 
 
-@TASKS.register("regression")
+@TASKS.register("regression", Spec(reads=("reconstruction_weight",)))
 @dataclasses.dataclass(frozen=True)
 class RegressionTask(TaskKind):
     """Each column has a capsule, whose first dimension is read as its value.

@@ -35,7 +35,7 @@ _STEPS, _PATCHES_AT_ONCE = 1500, 8
 _MASKS_MB = 1024
 
 
-@TASKS.register("segmentation", Spec(overrides={"model": "caps_unet"}))
+@TASKS.register("segmentation", Spec(reads=("class_weights",), overrides={"model": "caps_unet"}))
 @dataclasses.dataclass(frozen=True)
 class SegmentationTask(TaskKind):
     """The model sees patches. Class 0 is the background, and the loss is cross-entropy plus Dice.

@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import io
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -133,8 +132,7 @@ def _nibabel() -> Any:
 @contextlib.contextmanager
 def _explaining(path: epath.Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except CapsjaxError:
         raise
     except Exception as error:  # each library fails in its own ways

@@ -1,7 +1,6 @@
 """Excel's `.xlsx` files, with each cell as the text that a CSV file would have."""
 
 import io
-import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -22,10 +21,9 @@ def read_sheets(path: epath.Path, memory_mb: int = 0) -> dict[str, list[Row]]:
     file = io.BytesIO(contents(path, memory_mb))
     try:
         check_room(path, sum(x.file_size for x in zipfile.ZipFile(file).infolist()), memory_mb)
-        with warnings.catch_warnings(action="ignore"):  # of styles and other things not read
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-            return {sheet.title: rows for sheet in visible if (rows := list(_rows(sheet)))}
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+        return {sheet.title: rows for sheet in visible if (rows := list(_rows(sheet)))}
     except CapsjaxError:
         raise
     except Exception as error:  # it may be the archive, the XML or the workbook that is at fault
