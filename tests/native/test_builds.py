@@ -63,6 +63,12 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     assert len(set(outputs)) == 1
 
 
+def test_long_loops_end_under_pmap_and_from_two_threads(monkeypatch):
+    monkeypatch.setenv("PJRT_NPROC", "2")
+    outcome = processes.finish(processes.start("tests.native.crowded", devices=2), 90)
+    assert outcome.status == 0, outcome.err
+
+
 def without_kernels(folder, *arguments):
     plugin = folder / "elsewhere.py"
     lines = ["import pathlib", "from capsjax.native import library"]

@@ -1,19 +1,25 @@
 // The caller draws tasks from the same counter as its helpers, so it never waits for a helper that
-// has not started. Helpers stay between one `for_each` and the next, as waking them is slow.
+// has not started. Nor does a helper depend on the caller: it stays a moment for the next
+// `for_each`, as waking it is slow, and then gives its thread back to the pool.
 #include "team.h"
 
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
+#include <chrono>
 #include <new>
 #include <thread>
 #include <vector>
 
 namespace capsjax {
 
+// Many times what it takes to wake a thread, so that calling a helper back costs little.
+constexpr std::chrono::milliseconds kLongestIdle{1};
+
 struct Team::Queue {
   // Tasks are numbered on from one `for_each` to the next. The current one has [first, end).
   std::atomic<std::int64_t> next{0}, end{0}, done{0};
+  std::atomic<std::int64_t> helpers{0};  // scheduled, and not yet gone
   std::atomic<bool> is_closed{false}, is_out_of_memory{false};
   std::int64_t first = 0;
   const Task* task = nullptr;
@@ -30,6 +36,19 @@ struct Team::Queue {
       number = next;
     }
   }
+
+  void help() {
+    using Clock = std::chrono::steady_clock;
+    for (;;) {
+      drain();
+      const auto deadline = Clock::now() + kLongestIdle;
+      while (next >= end && !is_closed && Clock::now() < deadline) std::this_thread::yield();
+      if (next < end) continue;
+      --helpers;
+      if (next >= end) return;
+      ++helpers;  // a `for_each` began just now, and may have counted on this helper
+    }
+  }
 };
 
 Team::Team(std::int64_t threads, Schedule schedule)
@@ -43,14 +62,20 @@ void Team::for_each(std::int64_t count, const Task& task) {
   queue_->task = &task;
   queue_->first = queue_->end;
   queue_->end += count;
-  for (; helpers_ + 1 < std::min(threads_, count); ++helpers_) {
+  for (auto wanted = std::min(threads_, count) - 1 - queue_->helpers; wanted > 0; --wanted) {
     std::fenv_t callers;  // whether tiny numbers are flushed to zero is a setting of each thread
     std::fegetenv(&callers);
-    schedule_([queue = queue_, callers] {
+    ++queue_->helpers;
+    schedule_([queue = queue_, callers, caller = std::this_thread::get_id()] {
+      // A pool whose queue is full runs this on the caller's thread, where it can be of no help.
+      if (std::this_thread::get_id() == caller) {
+        --queue->helpers;
+        return;
+      }
       std::fenv_t own;
       std::fegetenv(&own);
       std::fesetenv(&callers);
-      for (; !queue->is_closed; std::this_thread::yield()) queue->drain();
+      queue->help();
       std::fesetenv(&own);
     });
   }

@@ -14,6 +14,7 @@ namespace capsjax {
 class Team {
  public:
   using Task = std::function<void(std::int64_t)>;
+  // It may run the work on any thread, the caller's included, and at once, late or never.
   using Schedule = std::function<void(std::function<void()>)>;
 
   Team(std::int64_t threads, Schedule schedule);
@@ -26,7 +27,7 @@ class Team {
 
  private:
   struct Queue;
-  std::int64_t threads_, helpers_ = 0;
+  std::int64_t threads_;
   Schedule schedule_;
   std::shared_ptr<Queue> queue_;  // a helper may not start until the team is gone
 };
