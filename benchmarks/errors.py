@@ -37,7 +37,8 @@ def print_errors() -> None:
             "stored votes": lambda *x: dynamic_routing(compute_votes(*x)).poses,
         },
     )
-    route = functools.partial(em_routing, variance_floor=0.01, assignment_temperature=16.0)
+    options = {"inverse_temperature": 0.01, "variance_floor": 0.01, "normalize_mass": False}
+    route = functools.partial(em_routing, **options)
     _compare(
         "EM routing",
         (normal((32, 72, 16)), normal((72, 8, 4, 4)) / 2),

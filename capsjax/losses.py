@@ -114,5 +114,7 @@ def multi_hot(targets: ArrayLike, shape: tuple[int, ...]) -> Array:
 
 
 def _check_labels(labels: np.ndarray, classes: int) -> None:
-    if (wrong := labels[(labels < 0) | (labels >= classes)]).size:
-        raise ValueError(f"Labels must be from 0 to {classes - 1}, but one is {wrong[0]}.")
+    if (wrong := labels[(labels < 0) | (labels >= classes) | (labels % 1 != 0)]).size:
+        raise ValueError(
+            f"Labels must be whole numbers from 0 to {classes - 1}, but one is {wrong[0]}."
+        )

@@ -63,7 +63,7 @@ def check_output_permutation(rule: Rule) -> None:
 
 
 def check_mask(rule: Rule) -> None:
-    """Padding has no couplings and no effect, whatever it holds, and may be all that there is."""
+    """Padding has no couplings and no effect, whatever it holds. Alone, it activates nothing."""
     votes, kept = _votes(), 4
     mask = jnp.broadcast_to(jnp.arange(_INPUTS) < kept, (_BATCH, _INPUTS))
     route = jax.jit(lambda votes, mask: rule(votes, mask=mask))
@@ -72,7 +72,9 @@ def check_mask(rule: Rule) -> None:
     _same(route(votes.at[:, kept:].set(jnp.nan), mask), (poses, activations, padded))
     gradient = jax.jit(jax.grad(lambda x: route(x, mask).poses.sum()))
     _finite(gradient(votes.at[:, kept:].set(jnp.nan)), "in the gradient, from the padding")
-    _finite(route(votes, jnp.zeros_like(mask)), "with every input masked")
+    empty = route(votes, jnp.zeros_like(mask))
+    _finite(empty, "with every input masked")
+    _require(not empty.activations.any(), "every input is masked, but an output is active")
 
 
 def check_output_mask(rule: Rule) -> None:

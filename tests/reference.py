@@ -86,6 +86,7 @@ def em_routing(
     inverse_temperature,
     normalize_mass=False,
     assignment_temperature=1,
+    variance_floor=1e-4,
 ):
     inputs, outputs, _ = votes.shape
     likelihoods, means, active = np.ones((inputs, outputs)), votes[0] * 0, np.zeros(outputs)
@@ -94,7 +95,7 @@ def em_routing(
         for j in range(outputs):
             r = couplings[:, j] * activations
             means[j] = r @ votes[:, j] / r.sum()
-            variance = r @ (votes[:, j] - means[j]) ** 2 / r.sum() + 1e-4
+            variance = r @ (votes[:, j] - means[j]) ** 2 / r.sum() + variance_floor
             mass = r.sum() / (inputs / outputs if normalize_mass else 1)
             cost = np.sum((beta_u[j] + np.log(np.sqrt(variance))) * mass)
             sharpness = inverse_temperature * (1 - 0.95 ** (t + 1))

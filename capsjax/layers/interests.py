@@ -9,6 +9,7 @@ from jax import Array
 from capsjax.layers.voting import checked_mask
 from capsjax.routing import Routed, dynamic_routing
 from capsjax.routing.implicit import SharedVotes
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import without_padding
 
 
@@ -41,6 +42,7 @@ class InterestCapsules(nn.Module):
     dtype: Dtype | None = None
 
     @nn.compact
+    @boolean_masks
     def __call__(self, items: Array, *, mask: Array | None = None) -> Routed:
         """Routes `[..., I, D]` to `[..., J, size]`. `mask`, `[..., I]`, is false for padding."""
         *_, length, depth = items.shape

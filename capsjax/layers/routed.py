@@ -6,6 +6,7 @@ from jax import Array
 from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask
 from capsjax.routing import Routed
 from capsjax.routing.implicit import votes_of
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import without_padding
 from capsjax.routing.outputs import checked_output_mask, kept_weights
 
@@ -33,6 +34,7 @@ class RoutedCapsules(VotingLayer):
     """
 
     @nn.compact
+    @boolean_masks
     def __call__(
         self,
         poses: Array,
@@ -49,8 +51,9 @@ class RoutedCapsules(VotingLayer):
             activations: `[..., I]`, for a rule such as EM. By default the poses' lengths.
             prior, mask, output_mask: as for `dynamic_routing`.
         """
+        mask = checked_mask(mask, poses)
+        poses = without_padding(poses, mask)
         activations = checked_activations(poses, activations)
-        poses = without_padding(poses, checked_mask(mask, poses))
         context = {"activations": activations, "prior": prior, "mask": mask}
         poses, weights = self._operands(poses, poses.shape[-2], self.capsules)
         if output_mask is not None:

@@ -16,6 +16,7 @@ from capsjax.activations import layer_norm
 from capsjax.errors import CapsjaxError
 from capsjax.routing import Routed, Trace
 from capsjax.routing.implicit import Votes, votes_of
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import Softmax
 from capsjax.routing.trace import takes_iterations
 
@@ -45,6 +46,7 @@ class Router(nn.Module):
         """The pure function of the votes, with its parameters bound, for votes `[I, J, E]`."""
         raise NotImplementedError(f"{type(self).__name__} must define `rule`.")
 
+    @boolean_masks
     def __call__(
         self,
         votes: Array | Votes,
@@ -62,6 +64,7 @@ class Router(nn.Module):
             votes = votes.array()
         return rule(votes, iterations=self.iterations) if takes_iterations(rule) else rule(votes)
 
+    @boolean_masks
     def trace(self, votes: Array, **context: Any) -> Trace:
         """The same call, with every iteration kept."""
         return routing.trace_routing(self._bound(votes, **context), votes, self.iterations)
@@ -217,11 +220,11 @@ class InvertedRouter(Router):
 
 
 class EMRouter(Router):
-    """EM routing, with learned costs, and settings under which it trains more easily.
+    """EM routing, with learned costs.
 
     Attributes:
         inverse_temperature, variance_floor, normalize_mass, assignment_temperature: as for
-            `em_routing`.
+            `em_routing`. The floor is lower here, as a layer sets the scale of its votes.
     """
 
     inverse_temperature: float = 1.0

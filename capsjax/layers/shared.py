@@ -10,6 +10,7 @@ from capsjax.convolution.axes import spatial_shape
 from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask
 from capsjax.routing import Routed
 from capsjax.routing.implicit import SharedVotes, as_rows
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import without_padding
 from capsjax.routing.outputs import checked_output_mask
 from capsjax.routing.votes import coordinate_offsets
@@ -61,6 +62,7 @@ class SetCapsules(VotingLayer):
     gain: float = 1.0
 
     @nn.compact
+    @boolean_masks
     def __call__(
         self,
         poses: Array,

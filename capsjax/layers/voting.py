@@ -71,8 +71,8 @@ def checked_activations(poses: Array, activations: Array | None) -> Array:
 
 
 def checked_mask(mask: ArrayLike | None, poses: Array) -> Array | None:
-    """NaN in the padding must be zeroed before it votes, or it reaches the weights' gradient."""
+    """A boolean `mask`, broadcast to the inputs `[..., I]`."""
     if mask is None:
         return None
     shape = poses.shape[:-1]
-    return jnp.broadcast_to(broadcastable(mask, shape, "mask", "[..., I]").astype(bool), shape)
+    return jnp.broadcast_to(broadcastable(mask, shape, "mask", "[..., I]"), shape)

@@ -8,17 +8,20 @@ from jax.typing import ArrayLike
 from capsjax.activations import exponential_squash, length
 from capsjax.precision import float_types
 from capsjax.routing.implicit import Votes, as_votes
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Activation,
     Softmax,
     broadcastable,
     checked_options,
     couplings_of,
+    without_padding,
 )
 from capsjax.routing.outputs import checked_output_mask, closing, kept_pairs, kept_results
 from capsjax.routing.votes import Routed
 
 
+@boolean_masks
 def attention_routing(
     votes: ArrayLike | Votes,
     *,
@@ -56,7 +59,7 @@ def attention_routing(
     shares = couplings = couplings_of(agreement / math.sqrt(votes.shape[-1]), prior, mask, softmax)
     if offsets is not None:
         offsets = broadcastable(offsets, couplings.shape, "offsets", "[..., I, J]")
-        shares += kept_pairs(offsets, output_mask)
+        shares += kept_pairs(without_padding(offsets, mask), output_mask)
     poses = activation(votes.pool(shares, precision))
     routed = Routed(*(x.astype(result) for x in (poses, length(poses), couplings)))
-    return kept_results(routed, output_mask)
+    return kept_results(routed, mask, output_mask)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from capsjax.activations import length, squash
 from capsjax.precision import float_types
 from capsjax.routing.implicit import SharedVotes, Votes, as_votes
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Activation,
     Softmax,
@@ -23,6 +24,7 @@ from capsjax.routing.votes import Routed
 from capsjax.varying import varying_like
 
 
+@boolean_masks
 def dynamic_routing(
     votes: ArrayLike | Votes,
     iterations: int = 3,
@@ -49,7 +51,8 @@ def dynamic_routing(
         iterations: a Python int of at least 1. With 1, the couplings are those of the prior.
         bias: `[J, E]`, added before the activation.
         prior: the initial logits, broadcast to `[..., I, J]`. Zero by default.
-        mask: `[..., I]`, false for padding, whose couplings are 0.
+        mask: `[..., I]`, false or 0 for padding, whose couplings are 0. With nothing but padding,
+            all results are 0. A value other than 0 and 1 is an error, or under `jit` gives NaN.
         output_mask: broadcast to `[..., J]`, false for outputs that are padding. Their couplings,
             poses and activations are 0, and the others are routed as if they were not there.
         leaky: adds a constant zero logit to the softmax, so that an input may go nowhere.
@@ -145,7 +148,7 @@ def _route(
             logits = varying_like(spread(logits), poses)
             logits, poses = lax.fori_loop(1, iterations, step, (logits, poses))
     routed = Routed(*(x.astype(result) for x in (poses, length(poses), couplings_of(logits))))
-    return kept_results(routed, output_mask)
+    return kept_results(routed, mask, output_mask)
 
 
 def _iterate_on_queries(

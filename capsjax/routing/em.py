@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from capsjax.precision import float_types
 from capsjax.routing.implicit import Votes, as_votes
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Softmax,
     broadcastable,
@@ -30,6 +31,7 @@ class _Mixture(NamedTuple):
     logits: Array
 
 
+@boolean_masks
 def em_routing(
     votes: ArrayLike | Votes,
     iterations: int = 3,
@@ -37,10 +39,10 @@ def em_routing(
     activations: ArrayLike = 1.0,
     beta_a: ArrayLike = 0.0,
     beta_u: ArrayLike = 0.0,
-    inverse_temperature: float = 0.01,
-    variance_floor: float = 1e-4,
-    normalize_mass: bool = False,
-    assignment_temperature: float = 1.0,
+    inverse_temperature: float = 1.0,
+    variance_floor: float = 0.1,
+    normalize_mass: bool = True,
+    assignment_temperature: float = 16.0,
     prior: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     output_mask: ArrayLike | None = None,
@@ -51,8 +53,9 @@ def em_routing(
         r_ij = R_ij a_i;   N_j = Σ_i r_ij;   μ_j, σ²_j = the votes' mean and variance under r
         a_j = sigmoid(λ_t (β_a − N_j Σ_h (β_u + log σ_jh)));   R_ij ∝ a_j Normal(V_ij | μ_j, σ²_j)
 
-    Hinton, Sabour and Frosst (2018), whose defaults these are but for the floor. `EMRouter` has
-    ones that train more easily.
+    Hinton, Sabour and Frosst (2018). Train it with `spread_loss`. The defaults learn in a short
+    run. The paper has `inverse_temperature=0.01, normalize_mass=False, assignment_temperature=1`,
+    and no floor, for which `variance_floor=1e-4` stands in.
 
     Args:
         votes: `[..., I, J, E]`, as from `compute_matrix_votes`.
@@ -61,6 +64,7 @@ def em_routing(
         beta_a, beta_u: the costs of an output and of an input, broadcast to `[..., J]`.
         inverse_temperature: `λ`. Iteration `t`, from 0, uses `λ_t = λ (1 − 0.95^(t+1))`.
         variance_floor: added to each variance, which one input or equal votes would make zero.
+            With a low one, short votes saturate the activations, which then do not learn.
         normalize_mass: divides `N_j` by what fully active inputs would first give it, such as
             `I / J`, so that one `λ` suits layers of any size (Gritzman, 2019).
         assignment_temperature: divides the logits of `R`. At 1, a parent with few children soon
@@ -73,7 +77,7 @@ def em_routing(
         The means, the activations, and `R`.
 
     >>> votes = jnp.array([[[1.0], [0.0]], [[1.0], [2.0]], [[1.0], [-2.0]]])
-    >>> tight, loose = em_routing(votes, inverse_temperature=1).activations
+    >>> tight, loose = em_routing(votes).activations
     >>> bool(tight > loose)
     True
     """
@@ -115,4 +119,4 @@ def em_routing(
     couplings, means, _, logits = iterate(iterations, reroute, maximise(0, uniform))
     present = without_unreachable(jax.nn.sigmoid(logits), prior, mask)
     routed = Routed(*(x.astype(result) for x in (means, present, couplings)))
-    return kept_results(routed, output_mask)
+    return kept_results(routed, mask, output_mask)

@@ -27,6 +27,7 @@ from capsjax.precision import float_types
 from capsjax.routing.blocks import Blocks
 from capsjax.routing.dynamic import dynamic_routing
 from capsjax.routing.implicit import votes_of
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.on_cpu import NativePasses
 from capsjax.routing.options import (
     Activation,
@@ -51,6 +52,7 @@ from capsjax.varying import is_explicitly_sharded, varying_like
 SMALLEST_FUSED_BATCH = 8
 
 
+@boolean_masks
 def fused_dynamic_routing(
     poses: ArrayLike,
     weights: ArrayLike,
@@ -175,7 +177,7 @@ def _route(
     couplings = without_padding(couplings.reshape(*batch_shape, inputs, outputs), mask)
     routed_poses = routed_poses.reshape(*batch_shape, outputs, size)
     routed = Routed(*(x.astype(result) for x in (routed_poses, length(routed_poses), couplings)))
-    return kept_results(routed, output_mask)
+    return kept_results(routed, mask, output_mask)
 
 
 _compiled_route = jax.jit(_route, static_argnames=("options", "activation"))

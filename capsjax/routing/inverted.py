@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from capsjax.activations import layer_norm
 from capsjax.precision import float_types
 from capsjax.routing.implicit import Votes, as_votes
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Activation,
     Softmax,
@@ -22,6 +23,7 @@ from capsjax.routing.outputs import checked_output_mask, closing, kept_results, 
 from capsjax.routing.votes import Routed
 
 
+@boolean_masks
 def inverted_routing(
     votes: ArrayLike | Votes,
     iterations: int = 3,
@@ -76,4 +78,4 @@ def inverted_routing(
         activations = jax.nn.sigmoid(weighted.sum(-1) + readout_bias)
         activations = without_unreachable(activations, prior, mask)
     routed = Routed(*(x.astype(result) for x in (poses, activations, couplings)))
-    return kept_results(routed, output_mask)
+    return kept_results(routed, mask, output_mask)

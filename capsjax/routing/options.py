@@ -46,7 +46,7 @@ def checked_options(
         prior = broadcastable(prior, shape[:-1], "prior", "[..., I, J]")
     if mask is not None:
         mask = broadcastable(mask, shape[:-2], "mask", "[..., I]")
-        mask = jnp.broadcast_to(mask.astype(bool), shape[:-2])
+        mask = jnp.broadcast_to(mask, shape[:-2])
     return bias, prior, mask
 
 

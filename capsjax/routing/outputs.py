@@ -5,7 +5,7 @@ results at the end. Everywhere here, `output_mask` is `[..., J]`, or None for no
 """
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from capsjax.routing.options import Softmax, broadcastable, couple, without_padding
@@ -13,12 +13,12 @@ from capsjax.routing.votes import Routed
 
 
 def checked_output_mask(output_mask: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
-    """`output_mask` as booleans `[..., J]`, if it fits votes of this `shape`."""
+    """A boolean `output_mask` as `[..., J]`, if it fits votes of this `shape`."""
     if output_mask is None:
         return None
     outputs = (*shape[:-3], shape[-2])
     output_mask = broadcastable(output_mask, outputs, "mask of outputs", "[..., J]")
-    return jnp.broadcast_to(output_mask.astype(bool), outputs)
+    return jnp.broadcast_to(output_mask, outputs)
 
 
 def closed_logits(logits: Array, output_mask: Array | None) -> Array:
@@ -52,13 +52,14 @@ def kept_weights(weights: Array, output_mask: Array | None) -> Array:
     return jnp.where(is_used[None, :, None, None], weights, 0)
 
 
-def kept_results(routed: Routed, output_mask: Array | None) -> Routed:
-    """Zeroes the poses, activations and couplings of the masked outputs."""
-    return Routed(
-        without_padding(routed.poses, output_mask),
-        without_padding(routed.activations, output_mask),
-        kept_pairs(routed.couplings, output_mask),
-    )
+def kept_results(routed: Routed, mask: Array | None, output_mask: Array | None) -> Routed:
+    """Zeroes the masked outputs, and all those of an example whose inputs are all masked."""
+    poses, activations, couplings = routed
+    # XLA would spend seconds folding the reduction of a large constant, as a convolution's mask is.
+    has_inputs = None if mask is None else lax.optimization_barrier(mask).any(-1)
+    for kept in (has_inputs, output_mask):
+        poses, activations = without_padding(poses, kept), without_padding(activations, kept)
+    return Routed(poses, activations, kept_pairs(couplings, output_mask))
 
 
 def without_unreachable(activations: Array, prior: Array | None, mask: Array | None) -> Array:
@@ -68,6 +69,5 @@ def without_unreachable(activations: Array, prior: Array | None, mask: Array | N
     """
     if prior is None:
         return activations
-    is_closed = jnp.isneginf(prior)
     is_padding = False if mask is None else ~mask[..., None]
-    return jnp.where((is_closed | is_padding).all(-2) & is_closed.any(-2), 0, activations)
+    return jnp.where((jnp.isneginf(prior) | is_padding).all(-2), 0, activations)

@@ -7,10 +7,12 @@ from jax.typing import ArrayLike
 
 from capsjax.precision import float_types
 from capsjax.routing.dynamic import dynamic_routing
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import checked_options, without_padding
 from capsjax.routing.votes import Routed
 
 
+@boolean_masks
 def iterated_pooling(
     vectors: ArrayLike,
     iterations: int = 3,

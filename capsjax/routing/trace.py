@@ -9,7 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from capsjax.routing.dynamic import dynamic_routing
-from capsjax.routing.options import checked_temperature, tempered
+from capsjax.routing.masks import boolean_masks
+from capsjax.routing.options import checked_options, checked_temperature, tempered, without_padding
 from capsjax.routing.outputs import checked_output_mask, closed_logits
 from capsjax.routing.votes import Routed
 
@@ -35,6 +36,7 @@ def takes_iterations(rule: Callable[..., Routed]) -> bool:
     return "iterations" in inspect.signature(rule).parameters
 
 
+@boolean_masks
 def trace_routing(
     rule: Callable[..., Routed], votes: ArrayLike, iterations: int = 3, **options: Any
 ) -> Trace:
@@ -53,6 +55,7 @@ def trace_routing(
     return Trace(poses, activations, couplings, logits)
 
 
+@boolean_masks
 def trace_dynamic_routing(votes: ArrayLike, iterations: int = 3, **options: Any) -> Trace:
     """Traces `dynamic_routing`, whose options it takes, with the paper's own logits `b_ij`.
 
@@ -63,10 +66,12 @@ def trace_dynamic_routing(votes: ArrayLike, iterations: int = 3, **options: Any)
     ((4, 6, 10), (4, 10, 16))
     """
     trace = trace_routing(dynamic_routing, votes, iterations, **options)
+    *_, mask = checked_options(jnp.shape(votes), iterations, mask=options.get("mask"))
+    votes = without_padding(jnp.asarray(votes), mask)
     queries = jnp.cumsum(trace.poses, 0) - trace.poses
     logits = jnp.einsum("...ije,r...je->r...ij", votes, queries, precision=options.get("precision"))
     if (prior := options.get("prior")) is not None:
-        logits += jnp.broadcast_to(prior, logits.shape)
+        logits += without_padding(jnp.broadcast_to(prior, logits.shape), mask)
     temperature = checked_temperature(options.get("temperature", 1))
     output_mask = checked_output_mask(options.get("output_mask"), (*logits.shape, 1))
     return trace._replace(logits=closed_logits(tempered(logits, temperature), output_mask))

@@ -1,8 +1,10 @@
 """What goes into every routing rule, and what comes out."""
 
+import functools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,6 +32,8 @@ def compute_votes(
 ) -> Array:
     """Each input capsule's prediction of each output capsule, `û_ij = u_i W_ij`.
 
+    Padding may hold NaN. Its votes are then NaN, but once a rule masks them, no gradient is.
+
     Args:
         poses: `[..., I, D]`.
         weights: `[I, J, D, E]`, or `[J, D, E]` or `[1, J, D, E]` if all inputs share them.
@@ -45,18 +49,32 @@ def compute_votes(
     """
     poses, weights = jnp.asarray(poses), jnp.asarray(weights)
     votes_shape(poses, weights)
-    result, wide = float_types(poses, weights)
+    result, _ = float_types(poses, weights)
     is_shared = are_shared(poses, weights)
     if is_shared:
         weights = weights.reshape(weights.shape[-3:])
-    votes = jnp.einsum(
-        "...id,jde->...ije" if is_shared else "...id,ijde->...ije",
-        poses.astype(result),
-        weights.astype(result),
-        precision=precision,
-        preferred_element_type=wide,
-    )
-    return votes.astype(result)
+    axes = "...id,jde->...ije" if is_shared else "...id,ijde->...ije"
+    return _product(axes, precision, poses.astype(result), weights.astype(result)).astype(result)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _product(axes: str, precision: lax.PrecisionLike, poses: Array, weights: Array) -> Array:
+    _, wide = float_types(poses, weights)
+    return jnp.einsum(axes, poses, weights, precision=precision, preferred_element_type=wide)
+
+
+@_product.defjvp
+def _product_jvp(
+    axes: str, precision: lax.PrecisionLike, primals: tuple, tangents: tuple
+) -> tuple[Array, Array]:
+    """A masked vote's cotangent is 0, and `0 · NaN` would be NaN, so the factors are made finite.
+
+    An unmasked NaN still shows: it is in the votes, and comes back in their cotangent.
+    """
+    product = functools.partial(_product.fun, axes, precision)
+    poses, weights = (jnp.where(jnp.isfinite(x), x, 0) for x in primals)
+    d_votes = product(tangents[0], weights) + product(poses, tangents[1])
+    return _product(axes, precision, *primals), d_votes
 
 
 def compute_matrix_votes(

@@ -64,7 +64,7 @@ def test_wrong_shapes_are_shown(loss, shapes, message):
         loss(*map(jnp.ones, shapes))
 
 
-@pytest.mark.parametrize("label", [-1, 3])
+@pytest.mark.parametrize("label", [-1, 3, 0.5])
 def test_a_label_of_no_class_is_refused(label):
     with pytest.raises(ValueError, match=f"from 0 to 2, but one is {label}"):
         margin_loss(np.zeros((2, 3)), np.array([0, label]))

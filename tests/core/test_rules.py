@@ -21,6 +21,9 @@ EM = {
     "beta_a": normal(3),
     "beta_u": normal(3, seed=1),
     "inverse_temperature": 0.5,
+    "variance_floor": 1e-4,
+    "normalize_mass": False,
+    "assignment_temperature": 1,
 }
 
 
@@ -32,7 +35,7 @@ EM = {
         ("inverted", {"iterations": 1, "readout": normal(4)}),
         ("inverted", {"iterations": 3, "readout": normal(4)}),
         ("em", EM),
-        ("em", EM | {"normalize_mass": True, "assignment_temperature": 4}),
+        ("em", EM | {"normalize_mass": True, "assignment_temperature": 4, "variance_floor": 0.1}),
     ],
 )
 def test_values_and_gradients_match_the_float64_loop(name, options):
