@@ -12,6 +12,7 @@ from capsjax.studies import ClassifierConfig, Published, Request, Study, load_re
 from capsjax.studies.comparison import comparison
 from capsjax.studies.published import SABOUR
 from capsjax.studies.recipes import BEST, EFFICIENT, OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.tasks import Scored, Trials
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,20 +27,24 @@ class EnsembleConfig(ClassifierConfig):
 def run(request: Request[EnsembleConfig]) -> dict[str, Any]:
     request, dataset = load_requested(request)
     labels, first_seed = labels_of(dataset.test), request.config.training.seed
-    total, accuracies = np.zeros((len(labels), len(dataset.class_names))), []
+    scores, accuracies = [], []
     with comparison(request, dataset) as study:
         for seed in range(first_seed, first_seed + request.config.ensemble):
-            total += study.train(f"seed-{seed}", seed=seed).measure(dataset.test)["scores"]
-            accuracies.append(float(np.mean(total.argmax(-1) == labels)))
+            member = study.train(f"seed-{seed}", seed=seed)
+            scores.append(member.measure(dataset.test)["scores"])
+            kept = {"scores": np.mean(scores, 0), "targets": labels}
+            right = kept["scores"].argmax(-1) == labels
+            accuracies.append(float(right.mean()))
         rows = [
             row | {"ensemble_accuracy": x} for row, x in zip(study.rows(), accuracies, strict=True)
         ]
-        figures = {"test_accuracy": accuracies[-1], "ensemble": len(rows), "comparison": rows}
+        figures = {"ensemble": len(rows), "comparison": rows}
         if len(rows) > 1:
-            figures["notes"] = [
-                "The test accuracy is the ensemble's; other figures are its first model's."
-            ]
-        return study.conclude(figures)
+            task = member.run.task
+            figures |= Trials(task, [[Scored.of(task, {"accuracy": right}, kept)]]).result("test_")
+            figures |= {x: sum(row[x] for row in rows) for x in ("parameters", "training_seconds")}
+            figures["notes"] = ["Validation, routing and the curves are those of the first model."]
+        return study.conclude(figures, is_ensemble=True)
 
 
 CIFAR = {"dataset": "cifar10", "crop": 24, "leaky": True}

@@ -15,6 +15,7 @@ from capsjax.studies import Request, Study, load_requested
 from capsjax.studies.comparison import Comparison, ComparisonConfig, comparison
 from capsjax.studies.published import matching
 from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK, own_rates
+from capsjax.tasks import Trials
 from experiments.mnist import TABLE_1
 
 
@@ -100,10 +101,12 @@ def run(request: Request[SweepConfig]) -> dict[str, Any]:
             for x in rows
         ]
         best = ranks.index(max(ranks))
-        main = list(study.runs)[best * request.config.seeds]
-        figures = {"test_accuracy": 1 - rows[best]["mean_error"], "comparison": rows}
+        seeds = list(study.runs)[best * request.config.seeds :][: request.config.seeds]
+        main, runs = seeds[0], [study.runs[name] for name in seeds]
+        tested = [[x.classifier.scored(x.measure(dataset.test))] for x in runs]
+        figures = Trials(runs[0].run.task, tested).result("test_") | {"comparison": rows}
         figures["notes"] = [
-            f"The test accuracy is the mean over the seeds of {main.partition('-seed')[0]}."
+            f"The test figures are means over the seeds of {main.partition('-seed')[0]}."
         ]
         return study.conclude(figures, functools.partial(draw, rows), main=main)
 

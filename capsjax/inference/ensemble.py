@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from capsjax.console import say
@@ -16,6 +15,7 @@ from capsjax.data.own import OWN
 from capsjax.errors import CapsjaxError
 from capsjax.inference.run import Run
 from capsjax.tasks import Predictions
+from capsjax.tasks.uncertainty import Trials
 
 _OF_THE_SCORING = ("split", "threshold", "eval_examples")
 
@@ -40,7 +40,7 @@ class Ensemble(Run):
         return False
 
     def evaluate(self, data_dir: str | os.PathLike | None = None, **options: Any) -> dict[str, Any]:
-        """As for a `Run`. On the data of the folds, it gives the mean of each model's own test."""
+        """As for a `Run`. On the data of the folds, each model is scored on its own test."""
         folds = {member.config.get("fold") for member in self.members}
         if len(folds) == 1 or not self._are_its_own(data_dir, options):
             return super().evaluate(data_dir, **options)
@@ -48,11 +48,14 @@ class Ensemble(Run):
             raise CapsjaxError("These models learnt those data. --split=test scores each one once.")
         say("These are the study's own data, so each model is scored alone, on its own fold.")
         options["split"] = options.get("split") or "test"
-        found = [member.evaluate(data_dir, **options) for member in self.members]
-        names = [k for k, x in found[0].items() if isinstance(x, float)]
-        figures = {k: float(np.mean([x[k] for x in found if k in x])) for k in names}
-        examples = sum(x["examples"] for x in found) * len(folds) // len(found)
-        return {"split": options["split"], "examples": examples} | figures
+        by_seed: dict[int, list] = {}
+        for member in self.members:
+            _, task, scored, _ = member._test(data_dir, **options)
+            by_seed.setdefault(member.config["seed"], []).append(scored)
+        tests = Trials(task, list(by_seed.values()), self.config["folds"])
+        counted = {"split": options["split"], "examples": len(tests.joined[0].units)}
+        # The folds' other splits overlap, so their examples are not independent.
+        return counted | (tests.result() if options["split"] == "test" else tests.figures)
 
     def _are_its_own(self, data_dir: str | os.PathLike | None, options: dict[str, Any]) -> bool:
         given = {"data_dir": data_dir, "labels": options.get("labels")}

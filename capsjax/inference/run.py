@@ -29,9 +29,8 @@ from capsjax.storage.files import as_path, read_file
 from capsjax.storage.migration import with_kinds
 from capsjax.storage.outputs import Outputs
 from capsjax.tasks import TASKS, Predictions, TaskKind
-from capsjax.tasks.uncertainty import Scored, intervals
+from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig
-from capsjax.training.evaluation import means
 
 _MOST_PIXELS_AT_ONCE = 2**20
 
@@ -129,6 +128,19 @@ class Run:
             eval_examples: score only this many, drawn at random.
             source: that command's other flags for data, such as `labels` or `dataset`.
         """
+        counted, task, scored, targets = self._test(
+            data_dir, split, threshold, eval_examples, **source
+        )
+        return counted | Trials(task, [[scored]]).result() | task.conclusions(scored.kept, targets)
+
+    def _test(
+        self,
+        data_dir: str | os.PathLike | None,
+        split: str | None = None,
+        threshold: float | None = None,
+        eval_examples: int | None = None,
+        **source: Any,
+    ) -> tuple[dict[str, Any], TaskKind, Scored, np.ndarray]:
         task = self.task.asked(**{} if threshold is None else {"threshold": threshold})
         source["data_dir"] = data_dir and os.fspath(data_dir)
         split, decoded = self._reader.read(source, split, eval_examples)
@@ -143,9 +155,12 @@ class Run:
         metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         counted = {"split": split, "examples": len(targets)}
         groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
-        ends = intervals(task, Scored.of(task, metrics, kept, groups if len(groups) else None))
-        figures = means(metrics) | task.figures(kept) | ends
-        return counted | figures | task.conclusions(kept, targets)
+        return (
+            counted,
+            task,
+            Scored.of(task, metrics, kept, groups if len(groups) else None),
+            targets,
+        )
 
     def draw(self, poses: np.ndarray | None, labels: np.ndarray) -> np.ndarray:
         """The decoder's drawings, valued 0 to 1, of the capsules `labels` of `[..., J, E]`."""

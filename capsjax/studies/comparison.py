@@ -80,10 +80,19 @@ class Comparison:
         draw: Callable[[Gallery], None] | None = None,
         *,
         main: str | None = None,
+        is_ensemble: bool = False,
     ) -> dict[str, Any]:
-        """Writes the result: the `main` run's (by default the first), and then `figures`."""
+        """Writes the result: the `main` run's (by default the first), and then `figures`.
+
+        A `test_accuracy` among them is not that run's, so its other test figures are left out.
+        The runs of an ensemble are loaded together.
+        """
         main = main or next(iter(self.runs))
-        result = {**self.runs[main].result, **figures}
+        result = self.runs[main].result
+        if "test_accuracy" in figures:
+            shared = ("test_examples", "test_fingerprint")
+            result = {k: x for k, x in result.items() if k in shared or not k.startswith("test_")}
+        result = {**result, **figures}
         stored = self.runs[main].directory
 
         def write() -> None:
@@ -91,6 +100,7 @@ class Comparison:
             details["task"] = self.runs[main].run.details["task"]
             published = self.request.published(result["steps"], self.dataset.name)
             details |= {"main_run": main, "runs": list(self.runs), "published": published}
+            details |= {"ensemble": list(self.runs)} if is_ensemble else {}
             self.directory.write_config(
                 self.request.description(dataset=self.dataset.name, **details)
             )

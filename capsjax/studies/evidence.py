@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from capsjax.analysis.gallery import Gallery, figures_of_task
 from capsjax.console import counted, say, warn
 from capsjax.data import Examples, labels_of
-from capsjax.data.labelled import listed
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.models import MODELS
@@ -115,8 +114,6 @@ def _train(
     plan = plan or make_plan(own)
     plan = plan._replace(request=dataclasses.replace(plan.request, workdir=own.workdir))
     test = plan.data.dataset.test
-    if _has_folds(request.config) and (absent := plan.data.kind.absent(test)):
-        warn(f"Some folds' tests have no {listed(absent)}, so their figures leave that out.")
     finished = train_plan(plan)
     for warning in finished.result.get("warnings", []):  # those of a run that finished earlier
         warn(warning)
@@ -131,7 +128,7 @@ def _result(config: OwnConfig, first: Plan, pools: list[Pool]) -> dict[str, Any]
     if len(own.members) > 1:
         over = "Each example is tested once for each seed. " * _has_folds(config)
         result["notes"].append(
-            f"{over}The figures are means of {len(own.members)} runs, each tested alone."
+            f"{over}The figures are those of {len(own.members)} runs, each tested alone."
             + " Tables of classes and curves are of the first seed." * (config.evidence.seeds > 1)
         )
     if _has_folds(config):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsjax.tables import shown, titled
-from capsjax.tasks import Predictions, TaskKind, uncertainty
-from capsjax.tasks.uncertainty import Estimate, Scored
+from capsjax.tasks import Predictions, TaskKind
+from capsjax.tasks.uncertainty import Scored, Trials
 
 _OF_ANY_RUN = ("dataset", "parameters", "devices", "device_kind")
 
@@ -42,52 +42,38 @@ class Pool:
     @property
     def headlines(self) -> list[str]:
         """The names of the figures that get intervals."""
-        return self.kind.headlines(name.removeprefix("test_") for name in self._tested)
+        return self.kind.headlines(self.tests.figures)
 
     @property
     def units(self) -> int:
         """The examples that were tested, or their groups."""
-        return sum(int(seeds[0].scored.units.max()) + 1 for seeds in self.by_fold)
+        return int(self.tests.joined[0].units.max()) + 1
 
     def values(self, name: str) -> list[float]:
         """One figure of each run's test, or NaN where it has none."""
         return [member.result.get(f"test_{name}", np.nan) for member in self.members]
 
-    def estimate(self, name: str, less: "Pool | None" = None) -> Estimate:
-        """The mean of a figure, or of its difference from that of another model's same runs."""
-        if len(self.by_fold) > 1:
-            values = np.subtract(self.values(name), less.values(name) if less else 0)
-            means = values.reshape(len(self.by_fold), -1).mean(1)
-            return uncertainty.over_folds(
-                means[np.isfinite(means)].tolist(), self.folds or 2, self.units
-            )
-        own, other = ([x[name] for x in pool._replicates] if pool else 0 for pool in (self, less))
-        return uncertainty.over_examples(list(np.subtract(own, other)), self.units)
-
-    def interval(self, name: str) -> list[float] | None:
-        """Of a headline figure's mean."""
-        return self.estimate(name).interval_of(self.kind, name)
+    @functools.cached_property
+    def tests(self) -> Trials:
+        """Their figures and intervals."""
+        by_seed = zip(*self.by_fold, strict=True)
+        return Trials(self.kind, [[x.scored for x in folds] for folds in by_seed], self.folds)
 
     def result(self) -> dict[str, Any]:
-        """The means of the tests' figures, with intervals, and the task's tables of one seed."""
+        """The tests' figures, with intervals, and the task's tables of one seed."""
         results = [member.result for member in self.members]
         result = {name: results[0][name] for name in _OF_ANY_RUN}
         result["steps"] = round(np.mean([each["steps"] for each in results]))
         result["training_seconds"] = sum(each["training_seconds"] for each in results)
         result["test_examples"] = sum(seeds[0].result["test_examples"] for seeds in self.by_fold)
         result |= {key: float(np.nanmean(self.values(key[5:]))) for key in self._tested}
-        result |= {f"test_{x}_interval": ends for x in self.headlines if (ends := self.interval(x))}
+        result |= self.tests.result("test_")
         targets = np.concatenate([seeds[0].targets for seeds in self.by_fold])
         return result | self.kind.conclusions(self.predictions(), targets)
 
     def predictions(self) -> Predictions:
         """What was kept of every tested example, by the first seed's model of its fold."""
-        parts, cases = [], 0
-        for first, *_ in self.by_fold:
-            kept = first.scored.kept
-            parts.append(kept | {"case": kept["case"] + cases} if "case" in kept else kept)
-            cases += first.result["test_examples"]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return self.tests.joined[0].kept
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each run."""
@@ -102,40 +88,38 @@ class Pool:
         found = (pair for member in self.members for pair in member.result.items())
         return [*{key: 0 for key, x in found if key.startswith("test_") and isinstance(x, float)}]
 
-    @functools.cached_property
-    def _replicates(self) -> list[dict[str, np.ndarray]]:
-        return [uncertainty.replicates(self.kind, member.scored) for member in self.members]
-
 
 def compared(own: Pool, baseline: Pool) -> dict[str, Any]:
     """The entries of `result.json` on the baseline, and on the model's figures less its own."""
     found: dict[str, Any] = {"baseline": baseline.model, "comparison": []}
     for name in (name for name in own.headlines if name in baseline.headlines):
-        theirs, difference = baseline.estimate(name).value, own.estimate(name, baseline)
+        ours, theirs = own.tests.figures[name], baseline.tests.figures[name]
+        ends = own.tests.interval_less(baseline.tests, name)
         found |= {
             f"baseline_test_{name}": theirs,
-            f"baseline_test_{name}_interval": baseline.interval(name),
-            f"difference_{name}": difference.value,
-            f"difference_{name}_interval": difference.interval(),
+            f"baseline_test_{name}_interval": baseline.tests.interval(name),
+            f"difference_{name}": ours - theirs,
+            f"difference_{name}_interval": ends,
         }
-        row = {"figure": titled(name), "model": own.estimate(name).value, "baseline": theirs}
-        row |= {"difference": difference.value, "interval": difference.interval()}
-        found["comparison"].append(row)
+        row = {"figure": titled(name), "model": ours, "baseline": theirs}
+        found["comparison"].append(row | {"difference": ours - theirs, "interval": ends})
     return found
 
 
 def verdict(own: Pool, baseline: Pool) -> str:
     """The paired difference in the first headline figure, in words."""
     name = own.headlines[0]
-    difference = own.estimate(name, baseline)
+    difference = own.tests.figures[name] - baseline.tests.figures[name]
     words = f"{titled(name)} of {own.model} less that of {baseline.model}, on the same splits"
-    words += f": {shown(difference.value, name)}"
-    if not (ends := difference.interval()):
+    words += f": {shown(difference, name)}"
+    if not (ends := own.tests.interval_less(baseline.tests, name)):
         return f"{words}."
     words += f", with a 95% interval of {shown(ends, f'{name}_interval')}."
     if ends[0] <= 0 <= ends[1]:
         return f"{words} That includes 0, so these data do not show that either is better."
     if name not in own.kind.selectable:
         return words
-    wins = (difference.value > 0) == own.kind.selectable[name]
-    return f"{words} {'The capsules are' if wins else 'The baseline is'} better."
+    wins = (ends[0] > 0) == own.kind.selectable[name]
+    words += f" {'The capsules are' if wins else 'The baseline is'} better"
+    # One run of each says nothing of how much the next would differ.
+    return words + (" in this one pair of runs." if len(own.members) == 1 else ".")

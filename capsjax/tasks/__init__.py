@@ -7,6 +7,7 @@ from capsjax.tasks.learner import Learner
 from capsjax.tasks.overlap import OverlapTask
 from capsjax.tasks.regression import RegressionTask
 from capsjax.tasks.segmentation import SegmentationTask
+from capsjax.tasks.uncertainty import Scored, Trials
 
 __all__ = [
     "TASKS",
@@ -18,6 +19,8 @@ __all__ = [
     "OverlapTask",
     "Predictions",
     "RegressionTask",
+    "Scored",
     "SegmentationTask",
     "TaskKind",
+    "Trials",
 ]

@@ -21,6 +21,7 @@ from capsjax.models import Classification, NetworkConfig, build_model
 from capsjax.models.network import check_suits
 from capsjax.registry import Registry
 from capsjax.tables import shown, titled
+from capsjax.tasks.influence import Influence
 
 Predictions = dict[str, Any]
 """Arrays by name, each with a row for each example."""
@@ -55,6 +56,8 @@ class TaskKind:
             `predict` writes a file for each.
         shares: the figures that lie between 0 and 1, as their confidence intervals then do.
         ranges: the lowest and the highest value that each of the other figures can have, if any.
+        rankings: the figures that rank one model's scores, which another may scale differently.
+            They are averaged over folds, where the others are of all the folds' examples at once.
         class_names: the classes, or else the names of the label columns.
         settings: all the options of the run.
     """
@@ -63,6 +66,7 @@ class TaskKind:
     is_dense: ClassVar[bool] = False
     shares: ClassVar[tuple[str, ...]] = ()
     ranges: ClassVar[dict[str, tuple[float, float]]] = {}
+    rankings: ClassVar[tuple[str, ...]] = ()
     class_names: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
     settings: Settings = dataclasses.field(default_factory=dict, kw_only=True, hash=False)
 
@@ -187,9 +191,9 @@ class TaskKind:
         """Those of a whole split that are no means of `metrics`. `selection` may name one."""
         return {}
 
-    def headline_figures(self, kept: Predictions) -> dict[str, float]:
-        """The `figures` that get intervals, or more. An interval computes them some 40 times."""
-        return self.figures(kept)
+    def influences(self, kept: Predictions) -> dict[str, Influence]:
+        """For the intervals of any `figures`. The others are computed anew, up to 450 times."""
+        return {}
 
     @classmethod
     def headlines(cls, names: Iterable[str]) -> list[str]:

@@ -1,50 +1,48 @@
-"""The figures of a classifier on a whole split, from scikit-learn and SciPy.
+"""The figures of a classifier on a whole split, and each example's influence on them.
 
 The arguments are `[N, J]`: which classes are `present`, which are `predicted`, and the `scores`.
 """
 
 import numpy as np
 
+from capsjax.tasks.influence import Influence
+
 NAMES = ("balanced_accuracy", "macro_f1", "auc", "average_precision")
 
 
 def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """The `headlines`, the average precision, and the accuracy of the commonest answer."""
+    """Those of `influences`, the average precision, and the accuracy of the commonest answer."""
     from sklearn import metrics  # it would delay every command by a second
 
-    found, mixed = headlines(present, predicted, scores), mixed_classes(present)
+    found = {name: x.value for name, x in influences(present, predicted, scores).items()}
     if "auc" in found:
+        mixed = mixed_classes(present)
         ranked = present[:, mixed].squeeze(), scores[:, mixed].squeeze()
         found["average_precision"] = float(metrics.average_precision_score(*ranked))
     answers = np.unique(np.packbits(present, 1), axis=0, return_counts=True)[1]
     return found | {"majority_accuracy": float(answers.max() / len(present))}
 
 
-def headlines(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """Means over the classes for which each is defined. One that is defined for none is left out.
+def influences(
+    present: np.ndarray, predicted: np.ndarray, scores: np.ndarray
+) -> dict[str, Influence]:
+    """Means over the classes that some example has. A figure that has no meaning is left out.
 
     Balanced accuracy is the mean recall. If examples may have any number of labels, it is the mean
     of recall and specificity, as naming every class would otherwise be perfect.
     """
-    from scipy import stats
-    from sklearn import metrics
-
-    def by_class(true: np.ndarray, said: np.ndarray) -> tuple:
-        return metrics.precision_recall_fscore_support(
-            true, said, average=None, zero_division=np.nan
-        )
-
-    _, recall, f1, _ = by_class(present, predicted)
-    if (present.sum(1) != 1).any():
-        recall = (recall + by_class(~present, ~predicted)[1]) / 2
-    found = {"balanced_accuracy": recall, "macro_f1": f1}
-    if len(mixed := mixed_classes(present)) and np.isfinite(scores).all():
-        # Mann and Whitney's U ranks all classes at once, where `roc_auc_score` takes each in turn.
-        true, ranks = present[:, mixed], stats.rankdata(scores[:, mixed], axis=0)
-        positives, negatives = true.sum(0), (~true).sum(0)
-        wins = ranks.sum(0, float, where=true) - positives * (positives + 1) / 2
-        found["auc"] = wins / (positives * negatives)
-    return {name: float(np.nanmean(x)) for name, x in found.items() if np.isfinite(x).any()}
+    found, held, mixed = {}, present.any(0), mixed_classes(present)
+    right = present == predicted
+    if (present.sum(1) == 1).all():
+        found["balanced_accuracy"] = _of_means(right[:, held], present[:, held])
+    elif len(mixed):
+        sides = (present[:, mixed], ~present[:, mixed])
+        found["balanced_accuracy"] = Influence.mean([_of_means(right[:, mixed], x) for x in sides])
+    if held.any():
+        found["macro_f1"] = _of_f1(present[:, held], predicted[:, held])
+    if len(mixed) and np.isfinite(scores).all():
+        found["auc"] = _of_auc(present[:, mixed], scores[:, mixed])
+    return found
 
 
 def mixed_classes(present: np.ndarray) -> np.ndarray:
@@ -64,3 +62,44 @@ def rows(names: tuple[str, ...], present: np.ndarray, predicted: np.ndarray) -> 
         }
         for name, examples, claimed, right in zip(names, *counts, strict=True)
     ]
+
+
+def _of_means(values: np.ndarray, members: np.ndarray) -> Influence:
+    """The mean over the columns of the mean of each one's `members`."""
+    counts, columns = members.sum(0), members.shape[1]
+    own, weights = values * members, 1 / counts / columns
+    means = own.sum(0) / counts
+    # A lone member shows no spread of its own, so it is held against the other columns.
+    centres = np.where(counts > 1, means, means.mean())
+    unbiased = weights * np.sqrt(counts / np.maximum(counts - 1, 1))
+    shifts = own @ unbiased - members @ (centres * unbiased)
+    falls, rises = members @ (means * weights), members @ ((1 - means) * weights)
+    return Influence(float(means.mean()), shifts, own @ weights, falls, rises)
+
+
+def _of_f1(present: np.ndarray, predicted: np.ndarray) -> Influence:
+    """By the delta method."""
+    hits, mentions = present & predicted, present.astype(np.int8) + predicted
+    counts, totals, columns = present.sum(0), mentions.sum(0), present.shape[1]
+    f1 = 2 * hits.sum(0) / totals
+    misses = 2 * hits - f1 * mentions
+    shifts = misses @ (1 / np.maximum(totals - 1, 1)) + present @ ((counts == 1) * (f1 - f1.mean()))
+    earned = -((present & ~hits) @ ((2 - f1) / totals) + (predicted & ~hits) @ (f1 / totals))
+    falls, rises = present @ (f1 / counts), present @ (2 * (1 - f1) / totals)
+    bias = -np.mean((misses * mentions).sum(0) / np.maximum(totals - 1, 1) ** 2)
+    parts = (x / columns for x in (shifts, earned, falls, rises))
+    return Influence(float(f1.mean()), *parts, float(bias))  # type: ignore[call-arg]
+
+
+def _of_auc(present: np.ndarray, scores: np.ndarray) -> Influence:
+    """DeLong's: each example is placed among those of the other side, by Mann and Whitney's U."""
+    placements = np.empty(scores.shape)
+    for true, column, placed in zip(present.T, scores.T, placements.T, strict=True):
+        for side, signed in ((true, column), (~true, -column)):
+            others = np.sort(signed[~side])
+            beaten = sum(np.searchsorted(others, signed[side], x) for x in ("left", "right"))
+            placed[side] = beaten / (2 * len(others))
+    positive, negative = (_of_means(placements, side) for side in (present, ~present))
+    value, shifts, earned, falls, rises, _ = Influence.mean([positive, negative])
+    # The two sides add up. But an example that goes badly is placed by chance, and so keeps half.
+    return Influence(value, 2 * shifts, 2 * earned, falls, 2 * rises)

@@ -23,6 +23,7 @@ from capsjax.registry import Spec, fact
 from capsjax.tables import shown
 from capsjax.tasks import class_figures
 from capsjax.tasks.base import TASKS, Card, Diagnose, Predictions, TaskKind, bounds
+from capsjax.tasks.influence import Influence
 
 THRESHOLD = 0.5
 """Where an example may have any number of labels, those that score above this are predicted."""
@@ -96,6 +97,7 @@ class ClassificationTask(TaskKind):
     """
 
     shares: ClassVar = ("accuracy", "f1", *class_figures.NAMES)
+    rankings: ClassVar = ("auc", "average_precision")
     threshold: float | None = fact(None)
     labels_per_example: int | None = fact(None)
     class_weights: tuple[float, ...] | None = fact(None)
@@ -192,10 +194,8 @@ class ClassificationTask(TaskKind):
     def figures(self, kept: Predictions) -> dict[str, float]:
         return self._of_classes(class_figures.figures, kept)
 
-    def headline_figures(self, kept: Predictions) -> dict[str, float]:
-        if type(self).figures is not ClassificationTask.figures:  # a subclass has its own
-            return self.figures(kept)
-        return self._of_classes(class_figures.headlines, kept)
+    def influences(self, kept: Predictions) -> dict[str, Influence]:
+        return self._of_classes(class_figures.influences, kept)
 
     @classmethod
     def headlines(cls, names: Iterable[str]) -> list[str]:
@@ -248,9 +248,7 @@ class ClassificationTask(TaskKind):
             note += f"\nThe commonest answer alone gets {shown(majority, 'accuracy')} right"
         return [Card("Test error", shown(1 - accuracy, "error"), note), *super().cards(result)[1:]]
 
-    def _of_classes(
-        self, measure: Callable[..., dict[str, float]], kept: Predictions
-    ) -> dict[str, float]:
+    def _of_classes(self, measure: Callable[..., dict], kept: Predictions) -> dict[str, Any]:
         scores, targets = kept["scores"], kept.get("targets")
         if targets is None or targets.shape not in (scores.shape, scores.shape[:1]):
             return {}  # a subclass with targets of its own sort

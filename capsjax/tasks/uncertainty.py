@@ -1,5 +1,8 @@
-"""95% confidence intervals for any task's figures, from one split or from several folds."""
+"""Any task's figures and their 95% confidence intervals, over one split, seeds or folds."""
 
+import dataclasses
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,9 +10,13 @@ import numpy as np
 
 from capsjax.tables import as_table, shown, titled
 from capsjax.tasks.base import Predictions, TaskKind
+from capsjax.tasks.estimate import Estimate, paired_flips, widened
+from capsjax.tasks.influence import Influence, by_jackknife, of_ratio
 from capsjax.training.evaluation import means
 
-_MOST_BLOCKS, _UPPER = 40, 0.975
+_ANYTHING = (-math.inf, math.inf)
+# With 1, an RMSE's interval holds the truth in only 91% of simulated tests of 8 examples.
+_FARTHER = 2
 
 
 class Scored(NamedTuple):
@@ -18,7 +25,7 @@ class Scored(NamedTuple):
     Attributes:
         metrics: the task's `metrics`, with a number for each row.
         kept: what the task `kept` of each row.
-        units: for each row, the number of its example or group. Rows of two units are independent.
+        units: for each example, its own number or its group's. Two units are independent.
     """
 
     metrics: dict[str, np.ndarray]
@@ -31,101 +38,201 @@ class Scored(NamedTuple):
     ) -> "Scored":
         """`groups` numbers the group of each example, if they have any."""
         metrics = {name: x for name, x in metrics.items() if x.ndim == 1}
-        cases = kept.get("case", np.arange(len(next(iter((metrics or kept).values())))))
-        units = np.unique(cases if groups is None else groups[cases], return_inverse=True)[1]
-        return cls(metrics, kept, units)
+        if groups is None:
+            rows = len(next(iter((metrics or kept).values())))
+            groups = np.arange(kept["case"].max() + 1 if "case" in kept else rows)
+        return cls(metrics, kept, np.unique(groups, return_inverse=True)[1])
+
+    @classmethod
+    def joined(cls, folds: Sequence["Scored"]) -> "Scored":
+        """The tests of several folds, as if they were one."""
+        kept, units, examples, count = [], [], 0, 0
+        for fold in folds:
+            kept.append({k: x + examples if k == "case" else x for k, x in fold.kept.items()})
+            units.append(fold.units + count)
+            examples, count = examples + len(fold.units), count + fold.units.max() + 1
+
+        def end_to_end(parts: list[dict]) -> dict:
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+        return cls(end_to_end([x.metrics for x in folds]), end_to_end(kept), np.concatenate(units))
+
+    def figures(self, kind: TaskKind) -> dict[str, float]:
+        """The means of the metrics, and the task's other figures."""
+        return means(self.metrics) | kind.figures(self.kept)
+
+    def influences(self, kind: TaskKind, values: dict[str, float]) -> dict[str, Influence]:
+        """Those of the headline figures, which are reported as these `values`."""
+        cases = self.kept.get("case", np.arange(len(self.units)))
+        figures, known = kind.figures(self.kept), kind.influences(self.kept)
+        names = kind.headlines(values)
+        names = [x for x in names if x in self.metrics | figures and math.isfinite(values[x])]
+        found, unknown = {}, {}
+        for name in names:
+            if name not in figures:
+                weights = self.metrics.get("weight") if name.startswith("weighted_") else None
+                found[name] = of_ratio(
+                    *(np.bincount(cases, x) for x in (self.metrics[name], weights))
+                )
+            elif name in known and math.isclose(known[name].value, figures[name]):
+                found[name] = known[name]
+            else:
+                unknown[name] = figures[name]
+
+        def figures_of(examples: np.ndarray) -> dict[str, float]:
+            return kind.figures({name: x[examples[cases]] for name, x in self.kept.items()})
+
+        found |= by_jackknife(unknown, figures_of, self.units) if unknown else {}
+        return {name: found[name]._replace(value=values[name]) for name in names}
 
 
-class Estimate(NamedTuple):
-    """A figure, its variance, the degrees of freedom of that, and the units that it rests on."""
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """The tests of one design of model.
 
-    value: float
-    variance: float
-    freedom: float
-    units: int
+    Attributes:
+        by_seed: each seed's test on each fold.
+        folds: the number that the data were cut into, if any.
+    """
 
-    def interval(self, is_share: bool = False) -> list[float] | None:
-        """Student's. A share between 0 and 1 gets Korn and Graubard's, which is never a point.
+    kind: TaskKind
+    by_seed: Sequence[Sequence[Scored]]
+    folds: int | None = None
 
-        That is Clopper and Pearson's, for as many coin flips as would have this variance.
+    @functools.cached_property
+    def joined(self) -> list[Scored]:
+        """Each seed's tests as one."""
+        return [Scored.joined(folds) for folds in self.by_seed]
 
-        >>> np.round(Estimate(1.0, 0.0, 29, 30).interval(is_share=True), 3).tolist()
-        [0.884, 1.0]
-        """
-        from scipy import stats
+    @functools.cached_property
+    def figures(self) -> dict[str, float]:
+        """The means over the seeds."""
+        return _means(self._figures_of_seeds)
 
-        if self.units < 2:
+    def result(self, prefix: str = "") -> dict[str, Any]:
+        """The `figures` and their `intervals`."""
+        return {prefix + name: x for name, x in self.figures.items()} | self.intervals(prefix)
+
+    def intervals(self, prefix: str = "") -> dict[str, list[float]]:
+        """`NAME_interval` for each headline figure."""
+        found = {name: self.interval(name) for name in self._influences}
+        return {f"{prefix}{name}_interval": x for name, x in found.items() if x}
+
+    def interval(self, name: str) -> list[float] | None:
+        """That of a headline figure."""
+        if name not in self._influences:
             return None
-        value, reach = self.value, stats.t.ppf(_UPPER, self.freedom) * self.variance**0.5
-        if not is_share:
-            # Without any spread there is nothing to tell the uncertainty from.
-            return (
-                [float(value - reach), float(value + reach)] if reach > 1e-12 * abs(value) else None
-            )
-        flips = self.units
-        if reach > 1e-9 and 0 < value < 1:
-            flips = value * (1 - value) * (stats.norm.ppf(_UPPER) / reach) ** 2
-        heads, tails = value * flips, (1 - value) * flips
-        low = stats.beta.ppf(1 - _UPPER, heads, tails + 1) if heads > 0 else 0
-        return [float(low), float(stats.beta.ppf(_UPPER, heads + 1, tails) if tails > 0 else 1)]
+        seeds, units = self._influences[name], self.joined[0].units
+        mean, limits = Influence.mean(seeds), self.kind.ranges.get(name, _ANYTHING)
+        if name in self.kind.shares:
+            limits, falls, rises = (0, 1), mean.falls, mean.rises
+            size = _size(np.bincount(units, falls + rises))
+        else:  # nothing says how far a unit can stray, so the farthest one stands for that
+            down, up = np.where(np.isinf(limits), _FARTHER, 1)
+            size, falls, rises = units.max() + 1, -down * mean.shifts, up * mean.shifts
+        fall, rise = (size * np.bincount(units, x).max() for x in (falls, rises))
+        variance = self._variance(name, seeds, self._of_folds(name))
+        extremes = mean.value - fall, mean.value + rise
+        return Estimate(mean.value, variance, size, *extremes, limits, mean.bias).interval()
 
-    def interval_of(self, kind: TaskKind, name: str) -> list[float] | None:
-        """That of one of a task's figures, within the values that it can have."""
-        ends = self.interval(name in kind.shares)
-        return ends and np.clip(ends, *kind.ranges.get(name, (-np.inf, np.inf))).tolist()
+    def interval_less(self, other: "Trials", name: str) -> list[float] | None:
+        """That of a figure less `other`'s, which has the same folds and seeds."""
+        if name not in self._influences.keys() & other._influences.keys():
+            return None
+        ours, theirs, units = self._influences[name], other._influences[name], self.joined[0].units
+        seeds = [x.less(y) for x, y in zip(ours, theirs, strict=True)]
+        mean, both = Influence.mean(seeds), Influence.mean(ours + theirs)
+        leads, is_share = np.bincount(units, mean.earned), name in self.kind.shares
+        weights = np.bincount(units, both.falls + both.rises if is_share else None)
+        # If neither model is the better, the largest lead of a unit could as well be a loss.
+        size, step = _size(weights), np.abs(leads).max()
+        if is_share:  # until several units have differed, nothing says by how much they can
+            differing = np.square(weights / weights.max()) @ (np.abs(leads) > 1e-6 * weights)
+            step = max(step, weights.max() / (1 + differing))
+        centre = mean.value * (1 - size * weights.max() / weights.sum())
+        variance = self._variance(name, seeds, self._of_folds(name) - other._of_folds(name))
+        extremes = centre - size * step, centre + size * step
+        ends = Estimate(mean.value, variance, size, *extremes, bias=mean.bias).interval()
+        if not (ends and is_share):
+            return ends
+        flips = leads * len(units)
+        # If each example is one win, loss or tie, there is an exact answer.
+        if np.allclose(weights, 1 / len(units), atol=0) and np.allclose(flips, flips.round()):
+            exact = paired_flips(int(np.sum(flips > 0.5)), int(np.sum(flips < -0.5)), len(units))
+            if variance <= (1 + 1e-9) * mean.shifts @ mean.shifts:
+                return exact
+            ends = [min(ends[0], exact[0]), max(ends[1], exact[1])]
+        return np.clip(ends, -1, 1).tolist()
 
+    def _variance(self, name: str, seeds: list[Influence], of_folds: np.ndarray) -> float:
+        """Groups, seeds and folds may add to that of independent examples, but take nothing."""
+        mean, units = Influence.mean(seeds), self.joined[0].units
 
-def replicates(kind: TaskKind, scored: Scored) -> dict[str, np.ndarray]:
-    """Each headline figure, followed by its values when each unit is left out in turn.
+        def of_examples(shifts: np.ndarray) -> float:
+            return max(shifts @ shifts, np.square(np.bincount(units, shifts)).sum())
 
-    A figure that is no mean is computed anew each time, so its units are left out in blocks.
-    """
-    count, figures = scored.units.max() + 1, kind.headline_figures(scored.kept)
-    found = {}
-    for name, mean in means(scored.metrics).items():
-        sums, sizes = np.bincount(scored.units, scored.metrics[name]), np.bincount(scored.units)
-        found[name] = np.append(mean, (sums.sum() - sums) / np.maximum(sizes.sum() - sizes, 1))
-    blocks = np.random.default_rng(0).permutation(count)[scored.units] % _MOST_BLOCKS
-    rests = (blocks != block for block in np.unique(blocks)) if figures and count > 1 else ()
-    others = [kind.headline_figures({k: x[rest] for k, x in scored.kept.items()}) for rest in rests]
-    found |= {k: np.array([x, *(each.get(k, x) for each in others)]) for k, x in figures.items()}
-    return {name: found[name] for name in kind.headlines(found) if name in found}
+        variance = of_examples(mean.shifts)
+        if name not in self.kind.shares:
+            variance = widened(variance * (1 + 1 / units.max()), units.max())
+        if freedom := len(seeds) - 1:
+            # Banerjee's sum. The seeds' spread holds a part of the examples' variance already.
+            twice = sum(of_examples(x.shifts - mean.shifts) for x in seeds) / freedom
+            spread = widened(float(np.var([x.value for x in seeds], ddof=1)), freedom)
+            variance += max(spread - twice, 0) / len(seeds)
+        if (count := len(of_folds := of_folds[np.isfinite(of_folds)])) > 1:
+            # Nadeau and Bengio's correction, as the folds share most of their training data.
+            spread = of_folds.var(ddof=1) * (1 / count + 1 / ((self.folds or count) - 1))
+            variance = max(variance, widened(spread, count - 1))
+        return float(variance)
 
+    def _of_folds(self, name: str) -> np.ndarray:
+        """What each fold makes of a figure, if there are several."""
+        count = len(self.by_seed[0])
+        if count == 1:
+            return np.zeros(0)
+        if name in self.kind.rankings:
+            return np.array([x.get(name, np.nan) for x in self._figures_of_folds])
+        # The jackknife's pseudo-values. For a mean they are the folds' own figures.
+        rests = np.array([x.get(name, np.nan) for x in self._figures_without_folds])
+        return count * self.figures[name] - (count - 1) * rests
 
-def over_examples(seeds: Sequence[np.ndarray], units: int) -> Estimate:
-    """The mean of several seeds' `replicates` of one figure on one split, or of differences of two.
+    @functools.cached_property
+    def _figures_of_seeds(self) -> list[dict[str, float]]:
+        """A small fold may lack a class, and biases a ratio, so the folds are scored as one."""
+        found = [x.figures(self.kind) for x in self.joined]
+        for figures, folds in zip(found, self._figures_of_runs, strict=False):
+            figures |= {k: x for k, x in _means(folds).items() if k in self.kind.rankings}
+        return found
 
-    The variance is the jackknife's, plus that of the mean over the seeds.
-    """
-    value, *left_out = np.mean(seeds, 0)
-    freedom = max(len(left_out) - 1, 1)
-    variance = freedom * np.var(left_out or [0])
-    if len(seeds) > 1 and (of_seeds := np.var([x[0] for x in seeds], ddof=1) / len(seeds)):
-        spread = variance**2 / freedom + of_seeds**2 / (len(seeds) - 1)
-        variance += of_seeds
-        freedom = variance**2 / spread  # Welch and Satterthwaite's
-    return Estimate(float(value), float(variance), float(freedom), units)
+    @functools.cached_property
+    def _figures_of_runs(self) -> list[list[dict[str, float]]]:
+        return [[x.figures(self.kind) for x in folds] for folds in self.by_seed if len(folds) > 1]
 
+    @property
+    def _figures_of_folds(self) -> list[dict[str, float]]:
+        return [_means(seeds) for seeds in zip(*self._figures_of_runs, strict=True)]
 
-def over_folds(values: Sequence[float], folds: int, units: int) -> Estimate:
-    """The mean of a figure over folds, or of a difference of two.
+    @functools.cached_property
+    def _figures_without_folds(self) -> list[dict[str, float]]:
+        def without(k: int) -> list[dict[str, float]]:
+            return [Scored.joined([*x[:k], *x[k + 1 :]]).figures(self.kind) for x in self.by_seed]
 
-    The folds share most of their training data, so the variance has Nadeau and Bengio's correction.
-    """
-    count = len(values)
-    if count < 2:
-        return Estimate(float(values[0]), 0, 1, 1)
-    variance = np.var(values, ddof=1) * (1 / count + 1 / (folds - 1))
-    return Estimate(float(np.mean(values)), float(variance), count - 1, units)
+        return [_means(without(k)) for k in range(len(self.by_seed[0]))]
+
+    @functools.cached_property
+    def _influences(self) -> dict[str, list[Influence]]:
+        """For each figure that can have an interval, that of each seed."""
+        if not self.joined[0].units.any():
+            return {}
+        pairs = zip(self.joined, self._figures_of_seeds, strict=True)
+        seeds = [x.influences(self.kind, figures) for x, figures in pairs]
+        names = (name for name in seeds[0] if all(name in seed for seed in seeds))
+        return {name: [seed[name] for seed in seeds] for name in names}
 
 
 def intervals(kind: TaskKind, scored: Scored, prefix: str = "") -> dict[str, list[float]]:
     """`NAME_interval` for each headline figure of one model on one split."""
-    found = {
-        name: over_examples([x], scored.units.max() + 1).interval_of(kind, name)
-        for name, x in replicates(kind, scored).items()
-    }
-    return {f"{prefix}{name}_interval": x for name, x in found.items() if x}
+    return Trials(kind, [[scored]]).intervals(prefix)
 
 
 def headline_table(kind: TaskKind, figures: Mapping[str, Any]) -> str:
@@ -141,3 +248,14 @@ def headline_table(kind: TaskKind, figures: Mapping[str, Any]) -> str:
         if f"{name}_interval" in figures
     ]
     return as_table(rows) if rows else ""
+
+
+def _size(weights: np.ndarray) -> float:
+    """How many units weigh about as much as the heaviest, such as those of the rarest class."""
+    return float(np.square(weights / weights.max()).sum())
+
+
+def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each figure's, over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}

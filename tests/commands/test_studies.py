@@ -122,6 +122,13 @@ def test_cifar10_averages_its_members_scores(run):
     first, second = (member.predict(formats.COLOUR).scores for member in members)
     assert not np.allclose(first, second)
     assert result["test_accuracy"] == np.mean((first + second).argmax(-1) == formats.LABELS)
+    ensemble = load("run")
+    np.testing.assert_allclose(ensemble.predict(formats.COLOUR).scores, (first + second) / 2, 1e-4)
+    again = ensemble.evaluate()
+    for name in result.keys() - {"test_fingerprint"}:
+        if name.startswith("test_"):
+            assert result[name] == pytest.approx(again[name.removeprefix("test_")]), name
+    assert "test_accuracy_interval" in result
 
 
 @pytest.mark.slow

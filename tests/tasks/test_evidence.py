@@ -5,13 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from scipy import stats
 from sklearn import metrics
 
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.studies.own import STUDY
-from capsjax.tasks import TASKS, ClassificationTask, uncertainty
+from capsjax.tasks import ClassificationTask, Scored, Trials
 from tests.helpers import assert_close, write_files
 from tests.own.pictures import class_files, encoded, picture
 from tests.tasks.commands import exported, refusal, result_of, rows_of, succeed
@@ -21,18 +20,11 @@ SMALL |= {"steps": 6, "learning_rate": 0.02}
 KIND = ClassificationTask(class_names=("a", "b", "c"))
 
 
-def scored(count, seed, skill=1.5, groups=None):
-    random = np.random.default_rng(seed)
-    labels = random.choice(3, count, p=[0.6, 0.3, 0.1])
-    scores = random.normal(size=(count, 3)) + skill * np.eye(3)[labels]
-    right = {"accuracy": 1.0 * (scores.argmax(1) == labels)}
-    return uncertainty.Scored.of(KIND, right, {"scores": scores, "targets": labels}, groups)
-
-
 def test_the_figures_are_scikit_learns():
-    kept = scored(200, 0).kept
-    kept["scores"] = kept["scores"].round(1)  # so that some are tied
-    labels, scores = kept["targets"], kept["scores"]
+    random = np.random.default_rng(0)
+    labels = random.choice(3, 200, p=[0.6, 0.3, 0.1])
+    scores = (random.normal(size=(200, 3)) + 1.5 * np.eye(3)[labels]).round(1)  # some are tied
+    kept = {"scores": scores, "targets": labels}
     expected = {
         "balanced_accuracy": metrics.balanced_accuracy_score(labels, scores.argmax(1)),
         "macro_f1": metrics.f1_score(labels, scores.argmax(1), average="macro"),
@@ -48,46 +40,27 @@ def test_a_figure_without_meaning_is_left_out():
     assert "auc" not in figures and figures["balanced_accuracy"] == pytest.approx(2 / 3)
 
 
-def test_an_accuracys_interval_is_about_the_exact_one_and_widens_for_groups():
-    alone = scored(300, 0)
-    exact = stats.binomtest(int(alone.metrics["accuracy"].sum()), 300).proportion_ci()
-    low, high = uncertainty.intervals(KIND, alone)["accuracy_interval"]
-    assert (low, high) == pytest.approx(exact, abs=0.002)
-    thrice = [{k: np.tile(x.T, 3).T for k, x in each.items()} for each in alone[:2]]
-    grouped = uncertainty.Scored.of(KIND, *thrice, np.tile(np.arange(300), 3))
-    assert uncertainty.intervals(KIND, grouped)["accuracy_interval"] == pytest.approx([low, high])
+def test_a_class_that_the_test_lacks_is_in_no_mean_even_if_it_is_predicted():
+    labels, said = np.repeat([0, 1], 10), np.repeat([2, 0, 1], [1, 9, 10])
+    figures = KIND.figures({"scores": np.eye(3)[said], "targets": labels})
+    assert figures["macro_f1"] == pytest.approx((18 / 19 + 1) / 2)
+    assert figures["balanced_accuracy"] == pytest.approx(0.95)
 
 
-@pytest.mark.slow
-def test_the_intervals_hold_the_true_figure_about_as_often_as_they_say():
-    truth = KIND.figures(scored(200_000, 1000).kept)
-    found = [uncertainty.intervals(KIND, scored(100, seed)) for seed in range(40)]
-    for name in ("balanced_accuracy", "macro_f1", "auc"):
-        lows, highs = np.array([each[f"{name}_interval"] for each in found]).T
-        assert np.mean((lows < truth[name]) & (truth[name] < highs)) >= 0.85
-        assert np.mean(highs - lows) < 0.35
-
-
-def test_folds_get_nadeau_and_bengios_interval():
-    values = [0.02, 0.05, -0.01, 0.04, 0.03]
-    reach = 2.776445 * np.sqrt((1 / 5 + 1 / 4) * np.var(values, ddof=1))
-    interval = uncertainty.over_folds(values, 5, 300).interval()
-    assert interval == pytest.approx([0.026 - reach, 0.026 + reach], abs=1e-6)
-
-
-def test_an_interval_holds_only_possible_values_and_is_never_a_point():
-    wide = uncertainty.over_folds([0.1, 0.9], 2, 300)
-    low, high = wide.interval()
-    assert low < 0 and high > 1
-    assert wide.interval_of(TASKS["regression"], "mae") == [0, high]
-    assert wide.interval_of(TASKS["regression"], "r2") == [low, 1]
-    assert uncertainty.over_folds([0.1, 0.1, 0.1], 3, 300).interval() is None
-
-
-def test_seeds_that_disagree_widen_an_interval():
-    seed = uncertainty.replicates(KIND, scored(200, 0))["accuracy"]
-    same, apart = (uncertainty.over_examples([seed - x, seed + x], 200) for x in (0, 0.1))
-    assert apart.variance == pytest.approx(same.variance + 0.01)
+def test_several_labels_get_the_mean_of_recall_and_specificity():
+    kind = ClassificationTask(class_names=("a", "b", "c"), threshold=0.5)
+    random = np.random.default_rng(0)
+    labels = random.random((60, 3)) < [0.5, 0.2, 0]
+    scores = 0.3 * labels + 0.7 * random.random((60, 3))
+    said, kept = scores > 0.5, {"scores": scores, "targets": 1.0 * labels}
+    found = Trials(kind, [[Scored.of(kind, {}, kept)]]).result()
+    for name, measure in (
+        ("balanced_accuracy", metrics.balanced_accuracy_score),
+        ("macro_f1", metrics.f1_score),
+    ):
+        expected = np.mean([measure(labels[:, k], said[:, k]) for k in (0, 1)])
+        assert found[name] == pytest.approx(expected)
+        assert 0.3 < found[f"{name}_interval"][0] < expected < found[f"{name}_interval"][1] < 1
 
 
 @pytest.fixture(scope="module")
@@ -105,13 +78,14 @@ def test_a_study_gives_means_and_the_paired_difference(study):
     own, twin = ([runs[f"{x}-fold{k}-seed0"] for k in (1, 2)] for x in ("capsnet", "pooled_cnn"))
     assert result == result_of(options["workdir"])
     assert result["test_examples"] == sum(row["examples"] for row in result["classes"]) == 30
-    for name in ("accuracy", "balanced_accuracy", "macro_f1", "auc"):
+    for name in ("accuracy", "auc"):
         ours, theirs = (np.mean([x[f"test_{name}"] for x in each]) for each in (own, twin))
         assert result[f"test_{name}"] == pytest.approx(ours)
         assert result[f"difference_{name}"] == pytest.approx(ours - theirs)
-        paired = [x[f"test_{name}"] - y[f"test_{name}"] for x, y in zip(own, twin, strict=True)]
-        interval = uncertainty.over_folds(paired, 2, 30).interval()
-        assert result[f"difference_{name}_interval"] == pytest.approx(interval)
+        low, high = result[f"difference_{name}_interval"]
+        assert -1 <= low < ours - theirs < high <= 1
+    recalls = [row["recall"] for row in result["classes"]]
+    assert result["test_balanced_accuracy"] == pytest.approx(np.mean(recalls))
     assert [x["test_fingerprint"] for x in own] == [x["test_fingerprint"] for x in twin]
     page = (options["workdir"] / "report.html").read_text()
     for words in ("<h1>cells</h1>", "95% interval", "only 30 examples", "ROC and precision"):
@@ -129,11 +103,13 @@ def test_its_folds_predict_and_export_as_an_ensemble(study, command):
     succeed(command, *flags, "--output=out.csv")
     assert len(rows_of("out.csv")) == 30
     assert "Name one run" in refusal(command, *flags, "--poses")
-    assert ensemble.evaluate()["accuracy"] == pytest.approx(result["test_accuracy"])
+    again = ensemble.evaluate()
+    for name in ("examples", "accuracy", "macro_f1", "macro_f1_interval"):
+        assert again[name] == pytest.approx(result[f"test_{name}"])
     with pytest.raises(CapsjaxError, match="learnt those data"):
         ensemble.evaluate(split="all")
     copy = shutil.copytree(options["data_dir"], "copy")
-    assert ensemble.evaluate(copy) == ensemble.evaluate()
+    assert ensemble.evaluate(copy) == again
     write_files(pathlib.Path(copy), {"a/new.png": encoded(picture(0, 99))})
     assert ensemble.evaluate(copy)["split"] == "all"
 
