@@ -72,6 +72,8 @@ def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     if stored.get("task") == "segmentation":
         facts = {"void": [], "is_blurred": False, "class_weights": None, **stored["task_facts"]}
         stored = stored | {"task_facts": facts}
+    if stored["experiment"] == "cifar10" and "runs" in stored:
+        stored = stored | {"ensemble": stored["runs"]}
     # The trace of a task changes with the release, so an old checksum of it tells nothing.
     dropped = ("identity", "began_in_format", "task_fingerprint")
     return {

@@ -81,10 +81,19 @@ class Comparison:
         draw: Callable[[Gallery], None] | None = None,
         *,
         main: str | None = None,
+        is_ensemble: bool = False,
     ) -> dict[str, Any]:
-        """Writes the result: the `main` run's (by default the first), and then `figures`."""
+        """Writes the result: the `main` run's (by default the first), and then `figures`.
+
+        A `test_accuracy` among them is not that run's, so its other test figures are left out.
+        The runs of an ensemble are loaded together.
+        """
         main = main or next(iter(self.runs))
-        result = {**self.runs[main].result, **figures}
+        result = self.runs[main].result
+        if "test_accuracy" in figures:
+            shared = ("test_examples", "test_fingerprint")
+            result = {k: x for k, x in result.items() if k in shared or not k.startswith("test_")}
+        result = {**result, **figures}
         stored = self.runs[main].directory
 
         def write() -> None:
@@ -93,6 +102,7 @@ class Comparison:
             published = self.request.published(result["steps"], self.dataset.name)
             folders = [each.directory.path.name for each in self.runs.values()]
             details |= {"main_run": stored.path.name, "runs": folders, "published": published}
+            details |= {"ensemble": folders} if is_ensemble else {}
             self.directory.write_config(
                 self.request.description(dataset=self.dataset.name, **details)
             )

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.studies import best, own
 from capsjax.studies.planning import make_plan
@@ -36,16 +37,14 @@ def test_flags_win_over_the_recipe(pets):
     assert "--width" not in plan.summary["Chosen"]
 
 
-def test_another_model_or_input_keeps_its_own_settings(pets, tmp_path, capsys):
+def test_another_model_or_input_is_refused(pets, tmp_path):
     texts = tmp_path / "texts.csv"
     texts.write_text(
         "text,label\n" + "".join(f"a few words {k},{'ab'[k % 2]}\n" for k in range(20))
     )
     for data, flags in ((pets, {"model": "matrix"}), (texts, {})):
-        usual = planned("quick", data, **flags).request.config
-        assert best.UNSUITED not in capsys.readouterr().err
-        assert planned("best", data, **flags).request.config == usual
-        assert best.UNSUITED in capsys.readouterr().err
+        with pytest.raises(CapsjaxError, match="--preset=best is a recipe for classifying images"):
+            planned("best", data, **flags)
 
 
 @pytest.mark.slow

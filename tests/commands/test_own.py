@@ -80,7 +80,9 @@ def test_predictions_keep_names_as_text(trained, command, tmp_path):
 
 
 def test_evaluation_counts_each_class(trained, command, tmp_path):
-    swapped = class_files(NAMES[:2], 3) | class_files(NAMES[2:], 1)  # that dog is red
+    swapped = class_files(NAMES[:2], 3, first=10) | class_files(
+        NAMES[2:], 1, first=13
+    )  # that dog is red
     write_files(tmp_path / "new", swapped)
     flags = (f"--workdir={trained[1]}", "--data_dir=new", "--output=scores.json")
     assert "85.71% on 7 examples" in command("capsjax", "evaluate", *flags).out
@@ -90,18 +92,19 @@ def test_evaluation_counts_each_class(trained, command, tmp_path):
 
     run = load(trained[1])
     assert [x["examples"] for x in run.evaluate(trained[2], split="test")["classes"]] == [1, 1, 1]
-    assert all(x["examples"] for x in run.evaluate(trained[2], eval_examples=10)["classes"])
+    assert all(
+        x["examples"] for x in run.evaluate(trained[2], split="all", eval_examples=10)["classes"]
+    )
 
 
-def test_held_out_examples_are_found_only_in_the_same_data(trained, tmp_path):
+def test_held_out_examples_are_found_among_others(trained, tmp_path):
     run, data = load(trained[1]), shutil.copytree(trained[2], tmp_path / "copy")
     (data / "dog/0-broken.png").write_bytes(b"")
     splits = ("train", "validation", "test")
     counts = [run.evaluate(data, split=x, skip_unreadable=True)["examples"] for x in splits]
     assert counts == [24, 3, 3]
     Image.fromarray(picture(2, 99)).save(data / "dog/0-broken.png")
-    with pytest.raises(CapsjaxError, match="not exactly those that the run was trained on"):
-        run.evaluate(data, split="test")
+    assert [run.evaluate(data, split=x)["examples"] for x in ("test", None)] == [3, 4]
     with pytest.raises(CapsjaxError, match="one of train, validation, test, all, not val"):
         run.evaluate(data, split="val")
 

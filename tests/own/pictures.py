@@ -24,11 +24,11 @@ def picture(label, number, size=12):
     return pixels.astype(np.uint8)
 
 
-def class_files(names=("cat", "dog"), count=10, prefix="", size=12):
+def class_files(names=("cat", "dog"), count=10, prefix="", size=12, first=0):
     return {
         f"{prefix}{name}/{number}.png": encoded(picture(label, number, size))
         for label, name in enumerate(names)
-        for number in range(count)
+        for number in range(first, first + count)
     }
 
 

@@ -49,10 +49,10 @@ def test_any_range_gives_the_model_the_same_input(tmp_path):
 
 
 def test_splits_come_from_the_names_of_arrays_or_files(tmp_path):
-    in_one = read_arrays(tmp_path / "a", x_train=X, y_train=Y, x_test=X[:3], y_test=Y[:3])
+    in_one = read_arrays(tmp_path / "a", x_train=X, y_train=Y, x_test=X[:3] / 2, y_test=Y[:3])
     files = {
         "train.npz": npz_bytes(x=X, y=Y, class_names=["a", "b"]),
-        "test.npz": npz_bytes(x=X[:3], y=Y[:3]),
+        "test.npz": npz_bytes(x=X[:3] / 2, y=Y[:3]),
     }
     assert [len(x["label"]) for x in contents(in_one)] == [18, 2, 3]
     assert_identical(contents(read(tmp_path / "b", files)), contents(in_one))

@@ -110,14 +110,16 @@ def test_the_held_out_examples_are_stratified_seeded_and_apart(tmp_path):
 
 def test_given_splits_are_kept_and_names_are_normalised(tmp_path):
     decomposed = unicodedata.normalize("NFD", "café")
-    files = class_files(("café", "10", "9"), 4, "train/") | class_files((decomposed,), 2, "val/")
-    dataset = read(tmp_path, files | class_files(("9",), 3, "test/"))
+    files = class_files(("café", "10", "9"), 4, "train/") | class_files(
+        (decomposed,), 2, "val/", first=4
+    )
+    dataset = read(tmp_path, files | class_files(("9",), 3, "test/", first=6))
     assert dataset.class_names == ("9", "10", "café")
     assert [x["label"].tolist() for x in contents(dataset)[1:]] == [[2, 2], [0, 0, 0]]
 
 
 def test_splits_with_longer_names_are_not_taken_for_classes(tmp_path):
-    files = class_files(prefix="training_set/") | class_files(count=3, prefix="test_set/")
+    files = class_files(prefix="training_set/") | class_files(count=3, prefix="test_set/", first=10)
     dataset = read(tmp_path, files)
     assert (dataset.class_names, len(dataset.test)) == (("cat", "dog"), 6)
 
@@ -126,7 +128,7 @@ def test_a_split_that_was_unpacked_into_a_folder_of_its_name_is_read(tmp_path):
     files = class_files(prefix="seg_train/seg_train/") | {
         "seg_pred/seg_pred/0.png": FILES["cat/0.png"]
     }
-    dataset = read(tmp_path, files | class_files(count=3, prefix="seg_test/seg_test/"))
+    dataset = read(tmp_path, files | class_files(count=3, prefix="seg_test/seg_test/", first=10))
     assert (dataset.class_names, len(dataset.test)) == (("cat", "dog"), 6)
 
 
