@@ -331,12 +331,9 @@ def test_links_that_lead_upwards_or_in_a_circle_add_nothing(tmp_path):
     assert [len(x) for x in (data.train, data.validation, data.test)] == [24, 3, 3]
 
 
-def test_a_test_split_that_repeats_the_training_split_is_pointed_out(tmp_path, capsys):
-    load(tmp_path, images("train/{c}/{k}.png") | images("test/{c}/{k}.png", TEST))
-    assert re.search(
-        "9 of the 9 test examples are copies.*test/0/21.png is .*train/0/21.png",
-        capsys.readouterr().err,
-    )
+def test_a_test_split_that_repeats_the_training_split_is_passed_over(tmp_path):
+    data = load(tmp_path, images("train/{c}/{k}.png") | images("test/{c}/{k}.png", TEST))
+    assert re.fullmatch("9 held-out examples that are copies.*/21.png", *data.account.passed_over)
 
 
 @pytest.mark.parametrize("memory_mb", [0, 100])
