@@ -20,8 +20,7 @@ TABLE_1 = (
 )
 
 DISTORTED = {"shift": 2, "rotation": 12.0, "zoom": 0.12}
-# Two interpolations blur a digit so much that a model which saw no sharp ones misreads them.
-WRINKLED = {"elastic": 0.7, "keep_sharp": 0.5, "erase": 6}
+WRINKLED = {"elastic": 0.7, "erase": 6}
 # The pretrained model is for looking at, so its drawings count for more.
 PRETRAINED = {"epochs": 15.0, "batch_size": 64, "reconstruction_weight": 0.002}
 # The paper's network and shifts, with the weight that the authors' code gives the drawings.

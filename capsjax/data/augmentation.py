@@ -1,6 +1,7 @@
 """Random changes of the training images, made on the device inside the training step."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -46,13 +47,9 @@ class AugmentationConfig(Config):
     mixup: float = option(
         0.0, "Blend pairs of examples in shares drawn from Beta(this, this).", at_least=0
     )
-    keep_sharp: float = option(
-        0.0,
-        "The share of images that skip the changes that blur: resized crops, elastic distortion, "
-        "rotation and zoom.",
-        at_least=0,
-        at_most=1,
-    )
+
+    def ignored(self) -> dict[str, str]:
+        return {} if self.elastic else {"elastic_sigma": "--elastic=0"}
 
 
 class Mixed(NamedTuple):
@@ -108,43 +105,55 @@ def mix(config: AugmentationConfig, keys: Array, inputs: Array) -> Mixed:
     return Mixed(weights * inputs + (1 - weights) * inputs[partners], partners, shares)
 
 
-def _augment_one(config: AugmentationConfig, key: Array, image: Array) -> Array:
-    # A number for each kind, so that turning one on does not alter the others' draws.
-    def within(kind: int, most: float, shape: tuple[int, ...] = ()) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, kind), shape, minval=-most, maxval=most)
+def _uniform(key: Array, kind: int, most: float, shape: tuple[int, ...] = ()) -> Array:
+    """Within ±`most`. Each kind has a number, so that turning one on leaves the others' draws."""
+    return jax.random.uniform(jax.random.fold_in(key, kind), shape, minval=-most, maxval=most)
 
-    def corner(kind: int, side: int) -> Array:
-        room = jnp.maximum(jnp.array([image.shape[1], image.shape[0]]) - side, 0)
-        return jax.random.randint(jax.random.fold_in(key, kind), (2,), 0, room + 1)
 
-    sharp = image
+def _moved(config: AugmentationConfig, key: Array, image: Array) -> Array:
+    """A resized crop, elastic distortion, rotation and zoom, and a shift, in that order.
+
+    Every resampling blurs, and a model that has seen only blurred images misreads sharp ones. So
+    each pixel is traced back through them all, and the image is sampled once.
+    """
+    height, width, _ = image.shape
+    within = functools.partial(_uniform, key)
+    offset = jax.random.randint(jax.random.fold_in(key, 2), (2,), -config.shift, config.shift + 1)
+    if height == 1:  # a signal moves only in time
+        offset = offset.at[1].set(0)
+    if not (config.rotation or config.zoom or config.elastic or config.resized_crop < 1):
+        return geometry.shift(image, offset, config.shift) if config.shift else image
+    angle, scale = within(0, config.rotation), 1 + within(1, config.zoom, (2,))
+    matrix = geometry.affine_matrix(angle, scale, translation=offset)
+    rows, columns = geometry.sources(matrix, height, width)
+    # What is moved in from outside is black. A distortion or a crop never shows any of that.
+    inside = jnp.clip(jnp.minimum(rows + 1, height - rows), 0, 1)
+    inside *= jnp.clip(jnp.minimum(columns + 1, width - columns), 0, 1)
+    if config.elastic:
+        x, y = geometry.smooth_noise(
+            jax.random.fold_in(key, 11), height, width, config.elastic_sigma
+        )
+        rows, columns = rows + config.elastic * y, columns + config.elastic * x
     if config.resized_crop < 1:
         area = 1 - (1 - config.resized_crop) * abs(within(8, 1))
-        if len(image) == 1:  # a signal is cropped only in time
+        if height == 1:  # a signal is cropped only in time
             extent = jnp.array([area, 1])
         else:  # the window is never so stretched that it would not fit
             stretch = within(9, 1) * jnp.minimum(math.log(_MOST_STRETCH), -jnp.log(area))
             extent = jnp.sqrt(area * jnp.exp(jnp.array([stretch, -stretch])))
-        image = geometry.magnify(image, (1 - extent) * abs(within(10, 1, (2,))), extent)
-    if config.elastic:
-        height, width, _ = image.shape
-        noise_key = jax.random.fold_in(key, 11)
-        noise = geometry.smooth_noise(noise_key, height, width, config.elastic_sigma)
-        image = geometry.displace(image, config.elastic * noise)
-    if config.rotation or config.zoom:
-        matrix = geometry.affine_matrix(
-            within(0, config.rotation), 1 + within(1, config.zoom, (2,))
-        )
-        image = geometry.warp(image, matrix)
-    if config.keep_sharp:
-        image = jnp.where(abs(within(13, 1)) < config.keep_sharp, sharp, image)
-    if config.shift:
-        offset = jax.random.randint(
-            jax.random.fold_in(key, 2), (2,), -config.shift, config.shift + 1
-        )
-        if len(image) == 1:  # a signal moves only in time
-            offset = offset.at[1].set(0)
-        image = geometry.shift(image, offset, config.shift)
+        left, top = (1 - extent) * abs(within(10, 1, (2,)))
+        rows = top * height + (rows + 0.5) * extent[1] - 0.5
+        columns = left * width + (columns + 0.5) * extent[0] - 0.5
+    return inside[..., None] * geometry.sampled(image, rows, columns)
+
+
+def _augment_one(config: AugmentationConfig, key: Array, image: Array) -> Array:
+    def corner(kind: int, side: int) -> Array:
+        room = jnp.maximum(jnp.array([image.shape[1], image.shape[0]]) - side, 0)
+        return jax.random.randint(jax.random.fold_in(key, kind), (2,), 0, room + 1)
+
+    within = functools.partial(_uniform, key)
+    image = _moved(config, key, image)
     if config.crop:
         left, top = corner(3, config.crop)
         size = (config.crop, config.crop, image.shape[2])

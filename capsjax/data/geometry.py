@@ -37,33 +37,28 @@ def affine_matrix(
     return jnp.eye(3).at[:2, :2].set(linear).at[:2, 2].set(jnp.asarray(translation))
 
 
-def warp(image: Array, matrix: Array) -> Array:
-    """Moves what was at `p` to `matrix @ p`, with bilinear sampling and a black surround."""
-    height, width, _ = image.shape
+def sources(matrix: Array, height: int, width: int) -> tuple[Array, Array]:
+    """The row and the column that each pixel comes from, if `p` moves to `matrix @ p`."""
     centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
     y, x = jnp.meshgrid(jnp.arange(height) - centre_y, jnp.arange(width) - centre_x, indexing="ij")
     (a, b, move_x), (c, d, move_y) = matrix[:2]
     x, y, determinant = x - move_x, y - move_y, a * d - b * c
-    source = [(a * y - c * x) / determinant + centre_y, (d * x - b * y) / determinant + centre_x]
-    return _sampled(image, *source, surround="constant")
+    return (a * y - c * x) / determinant + centre_y, (d * x - b * y) / determinant + centre_x
 
 
-def magnify(image: Array, corner: Array, extent: Array) -> Array:
-    """Stretches a window of the image to the image's whole size, with bilinear sampling.
+def warp(image: Array, matrix: Array) -> Array:
+    """Moves what was at `p` to `matrix @ p`, with bilinear sampling and a black surround."""
+    return _bilinear(image, *sources(matrix, *image.shape[:2]), surround="constant")
 
-    The window's top left `corner` and its `extent` are `(x, y)`, as shares of the image's sides.
+
+def sampled(image: Array, rows: Array, columns: Array) -> Array:
+    """The values at fractional places, with little blur. Beyond an edge, the edge's values go on.
+
+    Bilinear sampling of a grid twice as fine is about as sharp as bicubic sampling, and reads 4
+    scattered pixels for each value in place of 16.
     """
-    height, width, _ = image.shape
-    rows, columns = jnp.indices((height, width))
-    rows = corner[1] * height + (rows + 0.5) * extent[1] - 0.5
-    columns = corner[0] * width + (columns + 0.5) * extent[0] - 0.5
-    return _sampled(image, rows, columns, surround="nearest")
-
-
-def displace(image: Array, offsets: Array) -> Array:
-    """Gives each pixel the value from `offsets` away, which is `(x, y)` for each: `[2, H, W]`."""
-    rows, columns = jnp.indices(image.shape[:2])
-    return _sampled(image, rows + offsets[1], columns + offsets[0], surround="nearest")
+    fine = _with_midpoints(_with_midpoints(image).swapaxes(0, 1)).swapaxes(0, 1)
+    return _bilinear(fine, 2 * rows, 2 * columns, surround="nearest")
 
 
 def smooth_noise(key: Array, height: int, width: int, sigma: float) -> Array:
@@ -84,6 +79,15 @@ def erase(image: Array, corner: Array, side: ArrayLike) -> Array:
     return jnp.where(inside_rows[:, None, None] & inside_columns[None, :, None], 0, image)
 
 
-def _sampled(image: Array, rows: Array, columns: Array, *, surround: str) -> Array:
+def _with_midpoints(image: Array) -> Array:
+    """With a row between every two, by Keys's cubic (a = −3/4), but never beyond their values."""
+    rows = jnp.concatenate([image[:1], image, image[-1:], image[-1:]])
+    above, below = rows[1:-2], rows[2:-1]
+    middle = (19 * (above + below) - 3 * (rows[:-3] + rows[3:])) / 32
+    middle = jnp.clip(middle, jnp.minimum(above, below), jnp.maximum(above, below))
+    return jnp.stack([image, middle], 1).reshape(-1, *image.shape[1:])[:-1]
+
+
+def _bilinear(image: Array, rows: Array, columns: Array, *, surround: str) -> Array:
     """The image's values at fractional places. `surround` is a mode of `map_coordinates`."""
     return jax.vmap(lambda plane: map_coordinates(plane, [rows, columns], 1, surround), 2, 2)(image)
