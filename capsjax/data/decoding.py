@@ -14,7 +14,7 @@ from tqdm import tqdm
 from capsjax.console import counted, warn
 from capsjax.data import ragged
 from capsjax.data.examples import Arrays, Batch, Examples
-from capsjax.data.formats.images import Picture, UnreadableImage, fitted
+from capsjax.data.formats.images import Picture, UnreadableImage, fitted, padded
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
 from capsjax.errors import CapsjaxError
@@ -167,7 +167,7 @@ def each_readable(
     return {index: x for index, x in results if not isinstance(x, UnreadableImage)}
 
 
-def resized(images: np.ndarray, shape: ImageShape) -> np.ndarray:
+def resized(images: np.ndarray, shape: ImageShape, *, pads: bool) -> np.ndarray:
     """Arrays `[N, H, W, C]` in another shape, which only 8-bit grey or colour images can take."""
     if images.shape[1:] == shape:
         return images
@@ -182,7 +182,8 @@ def resized(images: np.ndarray, shape: ImageShape) -> np.ndarray:
             "which this machine cannot spare. Pass a smaller --image_size, or fewer arrays."
         )
     planes = images[..., 0] if images.shape[3] == 1 else images
-    return np.stack([fitted(Image.fromarray(image), shape) for image in planes])
+    pictures = map(Image.fromarray, planes)
+    return np.stack([fitted(padded(x, shape) if pads else x, shape) for x in pictures])
 
 
 def _attempts(

@@ -10,10 +10,11 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
+from capsjax.config import Settings, option
 from capsjax.console import say
 from capsjax.data import AugmentationConfig, Examples, decoding
 from capsjax.data.formats.deep import as_bytes, depth_of
-from capsjax.data.formats.images import Picture, open_image
+from capsjax.data.formats.images import Picture, open_image, padded
 from capsjax.data.labelled import IMAGES, Files, FileType, Labelled
 from capsjax.data.levels import BYTES, Levels, described_levels, own_range
 from capsjax.data.own import LONGEST_DEFAULT_SIDE, OwnDataConfig
@@ -25,7 +26,12 @@ from capsjax.registry import fact
 
 LONGEST_SIDE = 4096
 """Of a square `--image_size`. Other shapes may have as many pixels."""
-_FROM_A_FILE = "Turn upright by EXIF, put on white, convert to L or RGB, and resize bicubically."
+_FROM_A_FILE = "Turn upright by EXIF, put on white, convert to L or RGB, and {}."
+_RESIZING = {
+    "pad": "resize bicubically to fit inside the input's size, keeping the proportions. Centre "
+    "that, and pad each channel with the median of its outermost pixels",
+    "stretch": "resize bicubically",
+}
 _FROM_A_DEEP_FILE = (
     "First make 8-bit pixels, with the [black, white] that `levels` gives for the file's depth: "
     "clip(round(255 * (value - black) / (white - black)), 0, 255)."
@@ -35,9 +41,10 @@ _FROM_A_DEEP_FILE = (
 @INPUTS.register("image")
 @dataclasses.dataclass(frozen=True)
 class ImageInput(Input):
-    """Images, which are stretched to one size.
+    """Images, which are brought to one size.
 
     Attributes:
+        resize: whether one of other proportions is padded or stretched.
         framing: prepares each file's picture before it is resized. Arrays are taken as they are.
         levels: the values that become 0 and 255, for each depth of file. Without them, each file
             is scaled over the whole range of its type.
@@ -46,7 +53,11 @@ class ImageInput(Input):
     """
 
     noun: ClassVar[str] = "image"
-    framing: Framing | None = dataclasses.field(default=None, kw_only=True)
+    _: dataclasses.KW_ONLY
+    resize: str = option(
+        "pad", "How an image of other proportions fills the size.", choices=(*_RESIZING,)
+    )
+    framing: Framing | None = None
     levels: Levels | None = fact(None)
     found: str = fact("")
     resized_from: str = fact("")
@@ -66,7 +77,8 @@ class ImageInput(Input):
         reading = Reading(files, self.framing, self.levels, self.faintest)
         # A run that was trained on arrays of other values takes those of a file as they are.
         files = reading.files if self.scale.takes_bytes else Files(files.items, reading.as_they_are)
-        yield from decoding.readable(files, self.accepted_shape, skip=skip)
+        shape = self.accepted_shape
+        yield from decoding.readable(self._in_proportion(files, shape), shape, skip=skip)
         reading.say_what_was_noticed()
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
@@ -74,7 +86,7 @@ class ImageInput(Input):
             return examples
         examples = self._as_its_files(examples, aloud=True)
         if not self.keeps_size:
-            examples = decoding.resized(examples, self.scale.image_shape)
+            examples = decoding.resized(examples, self.scale.image_shape, pads=self.resize == "pad")
         return super().conformed(examples)
 
     def checked(self, examples: np.ndarray) -> np.ndarray:
@@ -104,7 +116,8 @@ class ImageInput(Input):
         if not isinstance(inputs, np.ndarray):
             return self._decode_files(labelled, size, channels, config)
         height, width = size or inputs.shape[1:3]
-        resized = decoding.resized(inputs, (height, width, channels or inputs.shape[3]))
+        shape = (height, width, channels or inputs.shape[3])
+        resized = decoding.resized(inputs, shape, pads=self.resize == "pad")
         decoded = super().decode(dataclasses.replace(labelled, inputs=resized), config)
         resized_from = _sizes_in_words({inputs.shape[1:3]}, (height, width))
         return dataclasses.replace(decoded, facts={**decoded.facts, "resized_from": resized_from})
@@ -128,12 +141,15 @@ class ImageInput(Input):
         size = "at their own sizes" if self.keeps_size else f"of {height}×{width}{resized}"
         return f"{colours} {self.noun}s {size}, {values}"
 
+    def shape_settings(self) -> Settings:
+        """A run that resized nothing has learnt neither padded images nor stretched ones."""
+        return {
+            **super().shape_settings(),
+            **({"resize": self.resize} if self.resized_from else {}),
+        }
+
     def export_notes(self) -> dict[str, Any]:
-        how = (
-            _FROM_A_FILE.replace("resize bicubically", "cut patches")
-            if self.keeps_size
-            else _FROM_A_FILE
-        )
+        how = _FROM_A_FILE.format("cut patches" if self.keeps_size else _RESIZING[self.resize])
         if self.framing:
             name = f"{self.framing.__module__}.{self.framing.__name__}"
             return {"image_files": f"Prepare as {name} does."}
@@ -180,11 +196,19 @@ class ImageInput(Input):
             decoded = decoded if channels else _in_one_channel_if_grey(decoded)
         else:
             size = size or decoding.usual_size(labelled, LONGEST_DEFAULT_SIDE)
+            files = self._in_proportion(reading.files, (size[0], size[1], channels or 3))
+            labelled = dataclasses.replace(labelled, inputs=files)
             decoded = decoding.decode(labelled, size, channels, skip=skip, memory_mb=memory_mb)
             resized_from = _sizes_in_words(reading.sizes, (size[0], size[1]))
         reading.say_what_was_noticed()
         facts = {"levels": reading.levels, "faintest": reading.faintest, "found": reading.found}
         return dataclasses.replace(decoded, facts=facts | {"resized_from": resized_from})
+
+    def _in_proportion(self, files: Files, shape: decoding.ImageShape) -> Files:
+        """They are padded as they are opened, so it holds for those that are streamed too."""
+        if self.resize == "stretch":
+            return files
+        return Files(files.items, lambda item: padded(files.open(item), shape))
 
     def _as_its_files(self, examples: np.ndarray, aloud: bool) -> np.ndarray:
         """Arrays with the values of the deep training files, in 8 bits as those were."""

@@ -112,6 +112,24 @@ def fitted(picture: Picture, shape: tuple[int, int, int]) -> np.ndarray:
     return np.broadcast_to(np.dstack([np.asarray(x) for x in stretched]), shape)
 
 
+def padded(picture: Picture, shape: tuple[int, int, int]) -> Picture:
+    """A picture that can be `fitted` to `(H, W, C)` with no change in its proportions.
+
+    One of other proportions is scaled to fit inside, and centred on its border's median colour.
+    """
+    size, own = np.array(shape[:2]), np.array(picture.size[::-1])
+    if not shape[0] or any((abs(own * zoom - size) <= 0.5).all() for zoom in size / own):
+        return picture  # they differ by no more than rounding
+    height, width = np.maximum(np.round(own * min(size / own)), 1).astype(int)
+    inner = fitted(picture, (height, width, shape[2]))
+    border = np.concatenate([inner[0], inner[-1], inner[1:-1, 0], inner[1:-1, -1]])
+    whole = np.full(shape, np.quantile(border, 0.5, 0, method="lower"), inner.dtype)
+    top, left = (size - (height, width)) // 2
+    whole[top : top + height, left : left + width] = inner
+    values = whole[..., 0] if shape[2] == 1 else whole
+    return DeepPicture(values) if isinstance(picture, DeepPicture) else Image.fromarray(values)
+
+
 def upright(picture: Picture) -> Image.Image:
     """The picture turned as its EXIF data say, in mode L or RGB, and on white if transparent."""
     if isinstance(picture, Image.Image):
