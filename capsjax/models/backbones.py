@@ -1,5 +1,6 @@
 """ResNets (He and others, 2016) as timm has them, and their ImageNet weights."""
 
+import errno
 import os
 import re
 from typing import Any, NamedTuple
@@ -17,20 +18,28 @@ from capsjax.layers.norm import BatchNorm
 from capsjax.storage.files import as_path
 
 _FILE = "model.safetensors"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}
+# As the config.json of each of the backbones has them.
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(NamedTuple):
-    """A ResNet's place on the Hugging Face hub, its blocks in each stage, and their kernels."""
+    """A ResNet's commit on the Hugging Face hub, its blocks in each stage, and their kernels."""
 
     repository: str
+    revision: str
     blocks: tuple[int, ...]
     kernels: tuple[int, ...]
 
 
 BACKBONES = {
-    "resnet18": Backbone("timm/resnet18.a1_in1k", (2, 2, 2, 2), (3, 3)),
-    "resnet50": Backbone("timm/resnet50.a1_in1k", (3, 4, 6, 3), (1, 3, 1)),
+    "resnet18": Backbone(
+        "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", (2, 2, 2, 2), (3, 3)
+    ),
+    "resnet50": Backbone(
+        "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", (3, 4, 6, 3), (1, 3, 1)
+    ),
 }
 
 
@@ -64,7 +73,7 @@ class ResNet(nn.Module):
             normalise = BatchNorm(0.9, 1e-5, self.axis_name, self.dtype, name=norm)
             return normalise(features, use_running_average=not training)
 
-        _, blocks, kernels = BACKBONES[self.kind]
+        *_, blocks, kernels = BACKBONES[self.kind]
         features = _max_pool(nn.relu(layer("conv1 bn1", images, 64, 7, 2)))
         for stage, block in ((k, each) for k, count in enumerate(blocks) for each in range(count)):
             at, stride = f"layer{stage + 1}_{block}", 2 if stage and not block else 1
@@ -84,11 +93,16 @@ class ResNet(nn.Module):
         return features
 
 
+def normalised(images: Array) -> Array:
+    """Colours `[N, H, W, 3]`, valued 0 to 1, as the weights were trained to see them."""
+    return (images - jnp.array(_MEAN, ndmin=4)) / jnp.array(_DEVIATION, ndmin=4)
+
+
 def read_weights(kind: str, place: str | None, offline: bool) -> dict[str, Any]:
     """The variables of a `ResNet`, from a safetensors file or its folder, or else from the hub."""
     import safetensors.numpy
 
-    path = as_path(place or _from_the_hub(BACKBONES[kind].repository, offline))
+    path = as_path(place or _from_the_hub(BACKBONES[kind], offline))
     path = path / _FILE if path.is_dir() else path
     try:
         return as_variables(safetensors.numpy.load(path.read_bytes()))
@@ -112,17 +126,40 @@ def as_variables(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     return unflatten_dict(found)
 
 
-def _from_the_hub(repository: str, offline: bool) -> str | os.PathLike:
+def _from_the_hub(backbone: Backbone, offline: bool) -> str | os.PathLike:
     import huggingface_hub
 
+    repository, revision, *_ = backbone
     try:
-        return huggingface_hub.hf_hub_download(repository, _FILE, local_files_only=offline)
-    except OSError as error:
-        reason = "downloads are switched off" if offline else "the hub cannot be reached"
+        return huggingface_hub.hf_hub_download(
+            repository, _FILE, revision=revision, local_files_only=offline
+        )
+    except Exception as error:  # the hub's versions have different clients, each with its errors
+        remedy = (
+            f"Fetch {_FILE} from huggingface.co/{repository}, and pass its folder as "
+            "--backbone_weights."
+        )
+        if isinstance(error, OSError) and (error.filename or error.errno in _NO_ROOM):
+            reason = f"the hub's cache cannot be written: {error}"
+            remedy = "Set HF_HUB_CACHE to a folder that you may write to, and that has room."
+        else:
+            reason = "downloads are switched off" if offline else _why_not_fetched(error)
         raise CapsjaxError(
-            f"The weights {repository} are not on this machine, and {reason}.\nFetch {_FILE} from "
-            f"huggingface.co/{repository}, and pass its folder as --backbone_weights."
+            f"The weights {repository} are not on this machine, and {reason}.\n{remedy}"
         ) from error
+
+
+def _why_not_fetched(error: Exception) -> str:
+    from huggingface_hub import errors
+
+    never_began = isinstance(error, errors.LocalEntryNotFoundError)
+    cause = (error.__cause__ or error) if never_began else error
+    if isinstance(cause, errors.OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE switches downloads off"
+    if (response := getattr(cause, "response", None)) is not None:
+        return f"the hub answered with status {response.status_code}"
+    words = str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
+    return f"{'the hub cannot be reached' if never_began else 'the download was cut'}: {words}"
 
 
 def _padded(features: Array, margin: int) -> Array:

@@ -33,11 +33,13 @@ class Weights(NamedTuple):
         name: what the report calls them.
         read: `read(offline)` gives the variables. It is called only at a run's first step.
         rate: the share of the learning rate at which they go on learning.
+        normalises: whether the model takes pixels valued 0 to 1, and normalises them itself.
     """
 
     name: str
     read: Callable[[bool], Mapping[str, Any]]
     rate: float
+    normalises: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

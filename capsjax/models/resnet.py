@@ -13,7 +13,7 @@ from capsjax.config import Settings, option
 from capsjax.errors import CapsjaxError
 from capsjax.layers.norm import BatchNorm
 from capsjax.models import sizing
-from capsjax.models.backbones import BACKBONES, ResNet, read_weights
+from capsjax.models.backbones import BACKBONES, ResNet, normalised, read_weights
 from capsjax.models.deep import DeepCapsNet, DeepConvNet
 from capsjax.models.network import MODELS, RULE_READS, ImageShape, ModelSpec, NetworkConfig, Weights
 
@@ -25,11 +25,15 @@ def _backbone_features(model: Any, images: Array, training: bool) -> Array:
     count, *sides, channels = images.shape
     if channels not in (1, 3) or min(sides) == 1:
         raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
+    as_in_imagenet = model.preprocessing == "imagenet"
     if (zoom := model.backbone_side / max(sides)) > 1:
         sides = [round(zoom * side) for side in sides]
-        images = jax.image.resize(images, (count, *sides, channels), "bilinear")
+        kernel = "bicubic" if as_in_imagenet else "bilinear"
+        images = jax.image.resize(images, (count, *sides, channels), kernel)
+    images = jnp.broadcast_to(images, (count, *sides, 3))
     resnet = ResNet(model.kind, model.convolution, model.axis_name, model.dtype, name="backbone")
-    return resnet(jnp.broadcast_to(images, (count, *sides, 3)), training and not model.is_frozen)
+    images = normalised(images) if as_in_imagenet else images
+    return resnet(images, training and not model.is_frozen)
 
 
 class ResNetCapsules(DeepCapsNet):
@@ -39,11 +43,14 @@ class ResNetCapsules(DeepCapsNet):
         kind: a name in `BACKBONES`.
         backbone_side: smaller images are enlarged until their longer side has this many pixels.
         is_frozen: whether the ResNet keeps its batch statistics in training.
+        preprocessing: with "imagenet" it takes pixels valued 0 to 1, and prepares them as the
+            weights expect. With "data" it takes normalised ones, and enlarges them bilinearly.
     """
 
     kind: str = "resnet18"
     backbone_side: int = 96
     is_frozen: bool = False
+    preprocessing: str = "imagenet"
 
     def _features(self, images: Array, training: bool) -> Array:
         dense = nn.Dense(self.primary_types * self.primary_size, False, self.dtype, name="primary")
@@ -57,6 +64,7 @@ class ResNetPooled(DeepConvNet):
     kind: str = "resnet18"
     backbone_side: int = 96
     is_frozen: bool = False
+    preprocessing: str = "imagenet"
 
     def _features(self, images: Array, training: bool) -> Array:
         return _backbone_features(self, images, training)
@@ -68,14 +76,24 @@ def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
 
 def _weights(settings: Settings) -> Weights:
     kind, place = settings["backbone"], settings["backbone_weights"]
-    name = f"{kind} from {place}" if place else f"{BACKBONES[kind].repository}, on ImageNet"
-    return Weights(name, functools.partial(read_weights, kind, place), settings["backbone_rate"])
+    on_the_hub = f"{BACKBONES[kind].repository} at {BACKBONES[kind].revision}, on ImageNet"
+    return Weights(
+        name=f"{kind} from {place}" if place else on_the_hub,
+        read=functools.partial(read_weights, kind, place),
+        rate=settings["backbone_rate"],
+        normalises=settings["backbone_preprocessing"] == "imagenet",
+    )
 
 
 def _attributes(
-    backbone: str, backbone_side: int, backbone_rate: float, **_: Any
+    backbone: str, backbone_side: int, backbone_rate: float, backbone_preprocessing: str, **_: Any
 ) -> dict[str, Any]:
-    return {"kind": backbone, "backbone_side": backbone_side, "is_frozen": not backbone_rate}
+    return {
+        "kind": backbone,
+        "backbone_side": backbone_side,
+        "is_frozen": not backbone_rate,
+        "preprocessing": backbone_preprocessing,
+    }
 
 
 _READS = ("convolution", "dtype")
@@ -91,6 +109,11 @@ _TWIN = ModelSpec(
         ),
         "backbone_side": option(
             96, "Enlarge smaller images to this side for it.", at_least=_SMALLEST_SIDE, at_most=1024
+        ),
+        "backbone_preprocessing": option(
+            "imagenet",
+            "Whose mean and deviation normalise its input.",
+            choices=("imagenet", "data"),
         ),
     },
     reads=_READS,
