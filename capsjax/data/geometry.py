@@ -48,17 +48,28 @@ def sources(matrix: Array, height: int, width: int) -> tuple[Array, Array]:
 
 def warp(image: Array, matrix: Array) -> Array:
     """Moves what was at `p` to `matrix @ p`, with bilinear sampling and a black surround."""
-    return _bilinear(image, *sources(matrix, *image.shape[:2]), surround="constant")
+    places = sources(matrix, *image.shape[:2])
+    return jax.vmap(lambda plane: map_coordinates(plane, places, 1), 2, 2)(image)
 
 
 def sampled(image: Array, rows: Array, columns: Array) -> Array:
-    """The values at fractional places, with little blur. Beyond an edge, the edge's values go on.
+    """The values at fractional places, without blur. Beyond an edge, the edge's values go on.
 
-    Bilinear sampling of a grid twice as fine is about as sharp as bicubic sampling, and reads 4
-    scattered pixels for each value in place of 16.
+    Each is the nearest pixel's, continued along that pixel's slopes. So a ramp is exact, as with
+    bilinear sampling, but a step, a thin line or a mask keeps its own values.
     """
-    fine = _with_midpoints(_with_midpoints(image).swapaxes(0, 1)).swapaxes(0, 1)
-    return _bilinear(fine, 2 * rows, 2 * columns, surround="nearest")
+    height, width, _ = image.shape
+    row, column = (
+        jnp.clip(jnp.round(rows), 0, height - 1),
+        jnp.clip(jnp.round(columns), 0, width - 1),
+    )
+    nearest = row.astype(int), column.astype(int)
+    down, across = _slopes(image), _slopes(image.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def of_plane(plane: Array, down: Array, across: Array) -> Array:
+        return plane[nearest] + (rows - row) * down[nearest] + (columns - column) * across[nearest]
+
+    return jax.vmap(of_plane, 2, 2)(image, down, across)
 
 
 def smooth_noise(key: Array, height: int, width: int, sigma: float) -> Array:
@@ -79,15 +90,7 @@ def erase(image: Array, corner: Array, side: ArrayLike) -> Array:
     return jnp.where(inside_rows[:, None, None] & inside_columns[None, :, None], 0, image)
 
 
-def _with_midpoints(image: Array) -> Array:
-    """With a row between every two, by Keys's cubic (a = −3/4), but never beyond their values."""
-    rows = jnp.concatenate([image[:1], image, image[-1:], image[-1:]])
-    above, below = rows[1:-2], rows[2:-1]
-    middle = (19 * (above + below) - 3 * (rows[:-3] + rows[3:])) / 32
-    middle = jnp.clip(middle, jnp.minimum(above, below), jnp.maximum(above, below))
-    return jnp.stack([image, middle], 1).reshape(-1, *image.shape[1:])[:-1]
-
-
-def _bilinear(image: Array, rows: Array, columns: Array, *, surround: str) -> Array:
-    """The image's values at fractional places. `surround` is a mode of `map_coordinates`."""
-    return jax.vmap(lambda plane: map_coordinates(plane, [rows, columns], 1, surround), 2, 2)(image)
+def _slopes(image: Array) -> Array:
+    """The gentler of each pixel's steps to the rows beside it, or 0 at a peak: minmod's limiter."""
+    steps = jnp.diff(image, axis=0, prepend=image[:1], append=image[-1:])
+    return jnp.clip(0, jnp.minimum(steps[:-1], steps[1:]), jnp.maximum(steps[:-1], steps[1:]))

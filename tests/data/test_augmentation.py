@@ -111,17 +111,19 @@ def test_all_the_moves_together_keep_the_contrast_of_fine_stripes():
     """A bilinear pass for each would keep 0.61 of it."""
     stripes = jnp.tile(jnp.array([0.0, 0, 1, 1]), (24, 6))[..., None]
     moved = augmented(stripes, **EVERY_MOVE)
-    assert moved[:, 8:16, 8:16].std() / stripes.std() > 0.8
+    assert moved[:, 8:16, 8:16].std() / stripes.std() > 0.99
     assert (moved.min(), moved.max()) == (0, 1)
 
 
-def test_sampling_between_pixels_is_truer_than_bilinear_and_at_pixels_is_exact():
-    rows, columns = np.indices((4, 24), np.float32)
-    wave, sample = np.sin(columns)[..., None], jax.jit(geometry.sampled)
-    np.testing.assert_array_equal(sample(wave, rows, columns), wave)
-    true, bilinear = np.sin(columns + 0.5), (np.sin(columns) + np.sin(columns + 1)) / 2
-    found = sample(wave, rows, columns + 0.5)[..., 0]
-    assert np.abs(found - true)[:, 1:-2].mean() < np.abs(bilinear - true).mean() / 2
+def test_sampling_follows_a_smooth_wave_and_never_overshoots_noise():
+    rows, columns = np.indices((4, 64), np.float32)
+    sample = jax.jit(geometry.sampled)
+    found = sample(np.sin(columns / 4)[..., None], rows, columns + 0.4)[..., 0]
+    assert np.abs(found - np.sin((columns + 0.4) / 4))[:, 1:-1].max() < 0.02
+    noise = normal(4, 64, 1)
+    np.testing.assert_array_equal(sample(noise, rows, columns), noise)
+    between = sample(noise, rows + 0.49, columns - 0.49)
+    assert noise.min() <= between.min() and between.max() <= noise.max()
 
 
 def test_a_shift_alone_copies_pixels_and_with_other_moves_goes_as_far():
@@ -140,15 +142,12 @@ def test_composed_moves_lead_where_one_after_another_would():
     assert_close(composed[:, 8:12, 12:18], in_turn[:, 8:12, 12:18])
 
 
-def test_a_mask_takes_the_class_of_the_pixels_around_each_source():
-    classes = np.kron(np.random.default_rng(0).integers(4, size=(8, 8)), np.ones((3, 3), int))
-    planes = jax.nn.one_hot(classes, 3)  # the fourth is ignored, and so has no plane
+def test_a_mask_of_single_pixels_takes_the_class_nearest_to_each_source():
+    classes = np.random.default_rng(0).integers(4, size=(24, 24))
+    planes = np.eye(4, 3, dtype=np.float32)[classes]  # the fourth is ignored, and has no plane
     moved = augmented(jnp.dstack([ramps(24, 24), planes]), **EVERY_MOVE)[:, 7:17, 7:17]
-    found = np.where(moved[..., 2:].sum(-1) > 0.5, moved[..., 2:].argmax(-1), 3)
-    x, y = moved[..., 0], moved[..., 1]
-    around = [classes[(y + k // 2).astype(int), (x + k % 2).astype(int)] for k in range(4)]
-    assert (found == np.array(around)).any(0).all()
-    assert (found == classes[np.rint(y).astype(int), np.rint(x).astype(int)]).mean() > 0.97
+    x, y = np.moveaxis(np.rint(moved[..., :2]).astype(int), -1, 0)
+    assert (moved[..., 2:] == planes[y, x]).all(-1).mean() > 0.9999  # but for ties
 
 
 def test_the_smoothness_of_no_distortion_is_ignored():
