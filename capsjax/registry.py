@@ -162,7 +162,7 @@ def facts_of(instance: Any) -> dict[str, Any]:
 
 def restored(registry: Registry, name: str, settings: Settings, /, **fields: Any) -> Any:
     """An instance of a registered dataclass, with its options from `settings`, and these fields."""
-    return registry[name](**registry.arguments(name, settings), **_with_tuples(fields))
+    return registry[name](**registry.arguments(name, settings) | _with_tuples(fields))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,33 +37,39 @@ def affine_matrix(
     return jnp.eye(3).at[:2, :2].set(linear).at[:2, 2].set(jnp.asarray(translation))
 
 
-def warp(image: Array, matrix: Array) -> Array:
-    """Moves what was at `p` to `matrix @ p`, with bilinear sampling and a black surround."""
-    height, width, _ = image.shape
+def sources(matrix: Array, height: int, width: int) -> tuple[Array, Array]:
+    """The row and the column that each pixel comes from, if `p` moves to `matrix @ p`."""
     centre_y, centre_x = (height - 1) / 2, (width - 1) / 2
     y, x = jnp.meshgrid(jnp.arange(height) - centre_y, jnp.arange(width) - centre_x, indexing="ij")
     (a, b, move_x), (c, d, move_y) = matrix[:2]
     x, y, determinant = x - move_x, y - move_y, a * d - b * c
-    source = [(a * y - c * x) / determinant + centre_y, (d * x - b * y) / determinant + centre_x]
-    return _sampled(image, *source, surround="constant")
+    return (a * y - c * x) / determinant + centre_y, (d * x - b * y) / determinant + centre_x
 
 
-def magnify(image: Array, corner: Array, extent: Array) -> Array:
-    """Stretches a window of the image to the image's whole size, with bilinear sampling.
+def warp(image: Array, matrix: Array) -> Array:
+    """Moves what was at `p` to `matrix @ p`, with bilinear sampling and a black surround."""
+    places = sources(matrix, *image.shape[:2])
+    return jax.vmap(lambda plane: map_coordinates(plane, places, 1), 2, 2)(image)
 
-    The window's top left `corner` and its `extent` are `(x, y)`, as shares of the image's sides.
+
+def sampled(image: Array, rows: Array, columns: Array) -> Array:
+    """The values at fractional places, without blur. Beyond an edge, the edge's values go on.
+
+    Each is the nearest pixel's, continued along that pixel's slopes. So a ramp is exact, as with
+    bilinear sampling, but a step, a thin line or a mask keeps its own values.
     """
     height, width, _ = image.shape
-    rows, columns = jnp.indices((height, width))
-    rows = corner[1] * height + (rows + 0.5) * extent[1] - 0.5
-    columns = corner[0] * width + (columns + 0.5) * extent[0] - 0.5
-    return _sampled(image, rows, columns, surround="nearest")
+    row, column = (
+        jnp.clip(jnp.round(rows), 0, height - 1),
+        jnp.clip(jnp.round(columns), 0, width - 1),
+    )
+    nearest = row.astype(int), column.astype(int)
+    down, across = _slopes(image), _slopes(image.swapaxes(0, 1)).swapaxes(0, 1)
 
+    def of_plane(plane: Array, down: Array, across: Array) -> Array:
+        return plane[nearest] + (rows - row) * down[nearest] + (columns - column) * across[nearest]
 
-def displace(image: Array, offsets: Array) -> Array:
-    """Gives each pixel the value from `offsets` away, which is `(x, y)` for each: `[2, H, W]`."""
-    rows, columns = jnp.indices(image.shape[:2])
-    return _sampled(image, rows + offsets[1], columns + offsets[0], surround="nearest")
+    return jax.vmap(of_plane, 2, 2)(image, down, across)
 
 
 def smooth_noise(key: Array, height: int, width: int, sigma: float) -> Array:
@@ -84,6 +90,7 @@ def erase(image: Array, corner: Array, side: ArrayLike) -> Array:
     return jnp.where(inside_rows[:, None, None] & inside_columns[None, :, None], 0, image)
 
 
-def _sampled(image: Array, rows: Array, columns: Array, *, surround: str) -> Array:
-    """The image's values at fractional places. `surround` is a mode of `map_coordinates`."""
-    return jax.vmap(lambda plane: map_coordinates(plane, [rows, columns], 1, surround), 2, 2)(image)
+def _slopes(image: Array) -> Array:
+    """The gentler of each pixel's steps to the rows beside it, or 0 at a peak: minmod's limiter."""
+    steps = jnp.diff(image, axis=0, prepend=image[:1], append=image[-1:])
+    return jnp.clip(0, jnp.minimum(steps[:-1], steps[1:]), jnp.maximum(steps[:-1], steps[1:]))

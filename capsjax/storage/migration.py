@@ -31,7 +31,13 @@ _NEW_IN_FORMAT_2: dict[str, dict[str, Any]] = {
     },
 }
 _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
-    "split_seed": {"missing_labels": [], "exact_labels": True, "input_columns": ["all"]},
+    "split_seed": {
+        "missing_labels": [],
+        "exact_labels": True,
+        "input_columns": ["all"],
+        "resize": "stretch",
+    },
+    "backbone": {"backbone_preprocessing": "data"},
     "task:segmentation": {"mask_values": []},
 }
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
@@ -64,6 +70,7 @@ def _to_format_2(stored: Stored, directory: epath.Path) -> Stored:
 
 def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     config = _completed(stored["config"], _NEW_IN_FORMAT_3)
+    config.pop("keep_sharp", None)
     config |= {x: _absolute(config[x], directory, config) for x in _PATHS if config.get(x)}
     if "group_column" in config:  # unset, it now means "tell from the data"
         config["group_column"] = config["group_column"] or "none"
@@ -72,6 +79,8 @@ def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     if stored.get("task") == "segmentation":
         facts = {"void": [], "is_blurred": False, "class_weights": None, **stored["task_facts"]}
         stored = stored | {"task_facts": facts}
+    if stored.get("input") == "image" and "resize" not in config:
+        stored = stored | {"input_facts": {"resize": "stretch", **stored.get("input_facts", {})}}
     if stored["experiment"] == "cifar10" and "runs" in stored:
         stored = stored | {"ensemble": stored["runs"]}
     # The trace of a task changes with the release, so an old checksum of it tells nothing.

@@ -31,6 +31,8 @@ from capsjax.training import Conclude, Evaluator, Task, Trained, TrainingConfig,
 from capsjax.training.muon import has_kernels
 from capsjax.training.task import Variables
 
+# A run keeps these as they were at its first start.
+_KEPT = {"input_facts", "pretrained"}
 _PRETRAINED = "This model was pretrained ({}). Compare it only with others that were."
 
 
@@ -50,6 +52,8 @@ class ClassifierConfig(Config):
         if "decoder_sizes" in ignored:
             ignored["reconstruction_weight"] = ignored["decoder_sizes"]
         spec = MODELS.spec(network.model) if network.model in MODELS else ModelSpec()
+        if spec.weights and spec.weights(self.to_dict()).normalises:
+            ignored["standardize"] = "a backbone, which has its own normalisation"
         if spec.has_logits or not spec.has_capsules:
             of_capsules = LossConfig().to_dict().keys() - {"reconstruction_weight"}
             ignored |= dict.fromkeys(of_capsules, f"--model={network.model}")
@@ -102,6 +106,9 @@ def build_classifier(config: ClassifierConfig, dataset: Dataset) -> Learner:
 def build_learner(config: ClassifierConfig, input: Input, kind: TaskKind) -> Learner:
     """The model that `config` describes, between this input and this task."""
     kind = dataclasses.replace(kind, settings=config.to_dict())
+    if (weights := transfer.weights_of(config)) and weights.normalises:
+        unscaled = dataclasses.replace(input.scale, mean=(), deviation=(), standardize=False)
+        input = dataclasses.replace(input, preprocessing=unscaled)
     weight = config.loss.reconstruction_weight
     return Learner(kind.build_model(input), input, kind, config.augmentation, weight)
 
@@ -162,12 +169,13 @@ def train_learner(
     config: ClassifierConfig = request.config
     if config.training.muon and "muon" in request.given and not request.stored:
         _check_has_kernels(learner, config)
+    details = learner.details() | details
     if weights := transfer.weights_of(config):
         details["pretrained"] = weights.name
+    details |= {x: (request.stored or {})[x] for x in _KEPT & (request.stored or {}).keys()}
     description = request.description(
         dataset=dataset.name,
         class_names=dataset.class_names,
-        **learner.details(),
         **details,
         plugins=_plugins_of(learner),
         layers=layer_table(learner.init),
@@ -188,8 +196,8 @@ def train_learner(
         if config.output.figures and words.apply_to(run):
             figures["words_of_each_class"] = words.words_of_each_class(run, dataset.test)
         if weights:
-            notes = [*figures.get("notes", ()), _PRETRAINED.format(weights.name)]
-            figures |= {"notes": notes, "pretrained": weights.name}
+            notes = [*figures.get("notes", ()), _PRETRAINED.format(details["pretrained"])]
+            figures |= {"notes": notes, "pretrained": details["pretrained"]}
         return figures | kept_warnings()
 
     def present(trained: Trained, tested: dict[str, np.ndarray]) -> None:

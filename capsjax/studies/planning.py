@@ -111,6 +111,8 @@ class OwnConfig(ClassifierConfig):
         unread = () if reads is None else _OF_SOME_TASKS - {*reads}
         sizes = ("image_size", "channels") if self.kinds.input == "text" else ()
         ignored = self.ignored_by_all([{}, *twins]) | dict.fromkeys(sizes, "--input=text")
+        if task and task in TASKS and TASKS[task].is_dense:
+            ignored["resize"] = f"--task={task}"
         return ignored | dict.fromkeys(unread, f"--task={task}")
 
 

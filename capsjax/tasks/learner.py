@@ -69,11 +69,16 @@ class Learner:
 
     def details(self) -> dict[str, Any]:
         """What `config.json` must hold for the run to be loaded."""
+        input = INPUTS.name_of(type(self.input))
+        # A study has no flags for the options of its input, so those are stored as facts.
+        unflagged = (
+            k for k, x in INPUTS.options(input).items() if x.name not in self.kind.settings
+        )
         return {
             "task": TASKS.name_of(type(self.kind)),
             "task_facts": facts_of(self.kind),
-            "input": INPUTS.name_of(type(self.input)),
-            "input_facts": facts_of(self.input),
+            "input": input,
+            "input_facts": facts_of(self.input) | {k: getattr(self.input, k) for k in unflagged},
             "preprocessing": dataclasses.asdict(self.preprocessing),
         }
 

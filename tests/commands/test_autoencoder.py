@@ -7,14 +7,14 @@ from capsjax.inference import load
 from capsjax.storage.directory import RunDirectory
 from experiments.autoencoder import STUDY
 
-SMALL = {"capsules": 2, "recognition_sizes": 3, "generation_sizes": 3, "batch_size": 4, "steps": 1}
+SMALL = {"recognition_sizes": 3, "generation_sizes": 3, "batch_size": 4, "steps": 1}
 SMALL |= {"train_examples": 8, "eval_examples": 8}
 CARS = {"image_size": 16, "figures": False}
 SETTINGS = {
-    "shift": {},
+    "shift": {"capsules": 2},
     "affine": {"figures": False},
     "stereo": CARS | {"field_seen": 9, "field_drawn": 12},
-    "lighting": CARS,
+    "lighting": CARS | {"capsules": 2},
 }
 
 

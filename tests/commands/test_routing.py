@@ -56,6 +56,7 @@ def test_a_rule_of_ones_own_is_compared_with_uniform_and_reloads(command, tmp_pa
     monkeypatch.setattr(ROUTERS, "_entries", dict(built_in))
     process.run_plugin(str(processes.ROOT / "examples/new_rule.py"))
     settings = TINY | SHORT | {"steps": 2, "seeds": 1, "rules": "nearest", "figures": True}
+    del settings["decoder_sizes"]
     outcome = command(routing.STUDY, *as_flags(settings), "--workdir=run")
     assert outcome.status == 0, outcome.err
     own, uniform = json.loads((tmp_path / "run/result.json").read_text())["comparison"]

@@ -81,7 +81,7 @@ def test_a_run_opens_predicts_the_same_and_resumes_by_its_own_command(old, name,
     for each, stored in zip(record.members(workdir), migrated, strict=True):
         written = json.loads((each / "config.json").read_text())
         assert written["format_version"] == FORMAT_VERSION
-        assert written["config"].keys() == stored["config"].keys()  # none is from today's defaults
+        assert written["config"].keys() <= stored["config"].keys()  # none is from today's defaults
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -124,7 +124,9 @@ def test_a_table_is_learnt_and_other_tables_are_matched_by_header(command, tmp_p
     expected = np.array(run.class_names)[run.predict(UNITS[:, :4]).labels]
     assert [row["label"] for row in rows_of("out.csv")] == expected.tolist()
     saved(tmp_path / "new.csv", other | {"kind": np.char.upper(LABELS)})
-    assert run.evaluate("new.csv")["accuracy"] == pytest.approx(np.mean(expected == LABELS))
+    assert run.evaluate("new.csv", split="all")["accuracy"] == pytest.approx(
+        np.mean(expected == LABELS)
+    )
     stored = run.input.conformed(UNITS[:2, :4])
     assert_close(exported(command, workdir)(stored)["scores"], run.predict(stored).scores, 1e-4)
     saved(tmp_path / "new.csv", {name: x for name, x in other.items() if name != "dose"})

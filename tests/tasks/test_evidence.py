@@ -111,7 +111,9 @@ def test_its_folds_predict_and_export_as_an_ensemble(study, command):
     copy = shutil.copytree(options["data_dir"], "copy")
     assert ensemble.evaluate(copy) == again
     write_files(pathlib.Path(copy), {"a/new.png": encoded(picture(0, 99))})
-    assert ensemble.evaluate(copy)["split"] == "all"
+    assert ensemble.evaluate(copy) == again
+    shutil.rmtree("copy/b")
+    assert ensemble.evaluate(copy)["examples"] == 1  # the new one, as the folds learnt the others
 
 
 def test_it_resumes_and_keeps_out_of_a_single_runs_directory(study, tmp_path, capsys):
@@ -124,7 +126,7 @@ def test_it_resumes_and_keeps_out_of_a_single_runs_directory(study, tmp_path, ca
     assert capsys.readouterr().out.count("already finished") == 3
     assert again["comparison"] == result["comparison"]
     with pytest.raises(CapsjaxError, match="holds a run of train"):
-        STUDY(**options | {"workdir": workdir / "capsnet-fold1-seed0"})
+        STUDY(**options | {"workdir": workdir / "capsnet-fold1-seed0"}, seeds=2)
 
 
 def test_seeds_share_a_split_and_any_figure_chooses_the_checkpoint(study, tmp_path):
@@ -138,7 +140,7 @@ def test_seeds_share_a_split_and_any_figure_chooses_the_checkpoint(study, tmp_pa
         result["test_auc"] - result["baseline_test_auc"]
     )
     with pytest.raises(CapsjaxError, match="--select_by is one of accuracy"):
-        STUDY(**options, select_by="dice")
+        STUDY(**options | {"workdir": tmp_path / "other"}, select_by="dice")
 
 
 def test_a_test_split_without_a_class_gets_a_warning(command, tmp_path):

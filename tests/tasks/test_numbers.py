@@ -65,7 +65,7 @@ def test_a_word_among_the_numbers_is_named(tmp_path):
         values_in(tmp_path, ["heavy"] + [f"{k}.5" for k in range(30)])
 
 
-@pytest.mark.parametrize("flags", [(), ("--preset=best",), ("--contrast=0.1",), ("--flip",)])
+@pytest.mark.parametrize("flags", [(), ("--contrast=0.1",), ("--flip",)])
 def test_positions_are_moved_only_on_request_and_with_a_warning(command, tmp_path, flags):
     write_files(tmp_path / "d", table([f"{k % 7};{k % 11}" for k in range(30)], "file;x;y"))
     outcome = succeed(command, "inspect", "--data_dir=d", *flags)

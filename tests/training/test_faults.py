@@ -136,7 +136,9 @@ def test_a_full_disk(reference, workdir, monkeypatch, failing_write):
         (lambda loss, step: loss + jnp.sqrt(loss * (step != 11)), "parameters became NaN"),
     ],
 )
-def test_a_diverged_model_is_never_saved(workdir, poison, message):
+def test_a_diverged_model_is_never_saved(tmp_path, poison, message):
+    workdir = tmp_path / "run"
+
     def objective(variables, batch, keys, step, axis_name):
         loss, *rest = regression().objective(variables, batch, keys, step, axis_name)
         return poison(loss, step), *rest
@@ -230,7 +232,7 @@ def test_a_finished_run_is_left_alone_until_it_is_extended(workdir, eight_steps,
 def test_extending_a_cosine_run_says_what_happens_to_the_rate(tmp_path, capsys):
     for steps in (4, 8):
         train(regression(), CONFIG.override(steps=steps), tmp_path)
-    assert "learning rate jumps from 0 to 0.025" in capsys.readouterr().out
+    assert "learning rate warms up again from 0, and" in capsys.readouterr().out
 
 
 def test_a_brief_trial_that_is_extended_ends_like_a_run_planned_so(tmp_path, capsys):
@@ -238,7 +240,7 @@ def test_a_brief_trial_that_is_extended_ends_like_a_run_planned_so(tmp_path, cap
     task = regression(validation=None, test=None)
     for name, steps in [("extended", 10), ("extended", 120), ("planned", 120)]:
         train(task, config.override(steps=steps), tmp_path / name)
-    assert "still warming up" in capsys.readouterr().out
+    assert "warms up again" not in capsys.readouterr().out
     extended, planned = (load(tmp_path / x, model=Regressor()) for x in ("extended", "planned"))
     assert_close(extended.variables, planned.variables)
 

@@ -163,7 +163,10 @@ def test_stopping_early_is_final(tmp_path, option, steps):
 
 
 def test_more_patience_goes_on_and_a_changed_test_set_is_tested(tmp_path):
-    task, config = rigged([9.0, 5, 1, 3, 4, 0]), CONFIG.override(steps=20, patience=1)
+    task, config = (
+        rigged([9.0, 5, 1, 3, 4, 0]),
+        CONFIG.override(steps=20, patience=1, schedule="constant"),
+    )
     assert train(task, config, tmp_path).result["steps"] == 12
     config = config.override(patience=0)
     result = train(task, config, tmp_path).result
