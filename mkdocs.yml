@@ -11,6 +11,7 @@ nav:
   - Studies: [experiments.md, results.md, data.md]
   - Library: [library.md, research.md, extending.md, performance.md, kernels.md, api.md]
   - Running: [clusters.md, run-directory.md]
+  - Changelog: CHANGELOG.md
   - Contributing: WORKSPACE.md
 
 theme:

@@ -12,7 +12,7 @@ SMALL |= {"train_examples": 8, "eval_examples": 8}
 CARS = {"image_size": 16, "figures": False}
 SETTINGS = {
     "shift": {"capsules": 2},
-    "affine": {"figures": False},
+    "affine": {"capsules": 2, "figures": False},
     "stereo": CARS | {"field_seen": 9, "field_drawn": 12},
     "lighting": CARS | {"capsules": 2},
 }
