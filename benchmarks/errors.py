@@ -37,7 +37,7 @@ def print_errors() -> None:
             "stored votes": lambda *x: dynamic_routing(compute_votes(*x)).poses,
         },
     )
-    options = {"inverse_temperature": 0.01, "variance_floor": 0.01, "normalize_mass": False}
+    options: Any = {"inverse_temperature": 0.01, "variance_floor": 0.01, "normalize_mass": False}
     route = functools.partial(em_routing, **options)
     _compare(
         "EM routing",

@@ -6,7 +6,14 @@ import re
 import shutil
 
 ROOT = pathlib.Path(__file__).parents[1]
-_LINKED = ("README.md", "CHANGELOG.md", "WORKSPACE.md", "LICENSE", "capsjax/**/README.md", "examples/*.*")
+_LINKED = (
+    "README.md",
+    "CHANGELOG.md",
+    "WORKSPACE.md",
+    "LICENSE",
+    "capsjax/**/README.md",
+    "examples/*.*",
+)
 _LINKED_SOURCES = ("capsjax/models/deep.py",)
 
 

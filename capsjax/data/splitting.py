@@ -11,7 +11,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.order import shuffled
 from capsjax.storage.splits import SPLITS, Places, Survey
 
-_NO_NAMES = ("", "nan", "n/a", "na", "null", "none")
+_NO_NAMES = ("?", "nan", "n/a", "na", "null", "none")
 
 
 def units_of(survey: Survey) -> np.ndarray:
@@ -22,24 +22,22 @@ def units_of(survey: Survey) -> np.ndarray:
     from scipy import sparse
 
     names = list(map(group_name, survey.groups))
-    if blank := [k for k, name in enumerate(names) if name in _NO_NAMES]:
-        raise CapsjaxError(
-            f"{survey.names[blank[0]]} has no name in the column of groups. Add one, or pass "
-            "--group_column=none."
-        )
-    groups, count = np.unique(names, return_inverse=True)[1], len(names)
+    if not any(names):
+        raise CapsjaxError("The column of groups is empty. Fill it, or pass --group_column=none.")
+    alone = [name or f"\n{index}" for index, name in enumerate(names)]  # no name has a line break
+    groups, count = np.unique(alone, return_inverse=True)[1], len(names)
     links = sparse.coo_array((np.ones(count), (copies, count + groups)), (2 * count, 2 * count))
     return sparse.csgraph.connected_components(links, directed=False)[1][copies]
 
 
 def group_name(cell: str) -> str:
-    """One spelling for each group. Spreadsheets drop zeros and add them, and people mix cases.
+    """One spelling for each group, or nothing. Spreadsheets drop and add zeros; people mix cases.
 
     >>> {group_name(x) for x in ["007", "7", "7.0"]}, group_name("P007") == group_name("p7")
     ({'7'}, True)
     """
     name = re.sub(r"^(\d+)\.0+$", r"\1", clean_name(cell).casefold())
-    return re.sub(r"(?<![\d.])0+(?=\d)", "", name)
+    return "" if name in _NO_NAMES else re.sub(r"(?<![\d.])0+(?=\d)", "", name)
 
 
 def folds_of(survey: Survey, units: np.ndarray, seed: int, folds: int) -> np.ndarray:
@@ -105,22 +103,22 @@ def dealt(
     weights = {name: 1 / count for name, count in waiting.items()}  # rare labels matter most
     held = {name: [0] * len(shares) for name in waiting}
     sizes, parts = [0] * len(shares), np.empty(len(units), int)
+    quotas = [int(share * len(units)) for share in shares]
     for done, (unit, counts) in enumerate(zip(queue, labels, strict=True)):
-        scarce = [held[x] for x in counts if waiting[x] <= held[x].count(0)]
-        scarce += [sizes] if len(queue) - done <= sizes.count(0) else []
-        ranks = [
-            (
-                share < shares[0] and any(not x[0] for x in scarce),  # training needs every label
-                -sum(not each[part] for each in scarce),
-                round(
-                    sum(weights[x] * n * (2 * held[x][part] + n) for x, n in counts.items())
-                    / share,
-                    9,
-                ),
-                (2 * sizes[part] + len(unit)) / share,
-            )
-            for part, share in enumerate(shares)
-        ]
+        # Each need is true for the parts that may get no later chance of something.
+        needs = [[not n for n in held[x]] for x in counts if waiting[x] <= held[x].count(0)]
+        shortfalls = [max(quota - size, 0) for quota, size in zip(quotas, sizes, strict=True)]
+        if len(counts) > 1 and sum(shortfalls[1:]) >= len(units) - sum(sizes):
+            needs = [[x > 0 for x in shortfalls]]  # as every unit may have some rare label
+        if len(queue) - done <= sizes.count(0):
+            needs.append([not size for size in sizes])
+        ranks = []
+        for part, share in enumerate(shares):
+            starves_training = share < shares[0] and any(need[0] for need in needs)
+            crowding = sum(weights[x] * n * (2 * held[x][part] + n) for x, n in counts.items())
+            fullness = (2 * sizes[part] + len(unit)) / share
+            met = sum(need[part] for need in needs)
+            ranks.append((starves_training, -met, round(crowding / share, 9), fullness))
         part = parts[unit] = ranks.index(min(ranks))
         sizes[part] += len(unit)
         waiting.subtract(counts.keys())
@@ -132,7 +130,8 @@ def dealt(
 def _check_groups_are_whole(groups: Sequence[str], splits: np.ndarray) -> None:
     first: dict[str, str] = {}
     for name, split in zip(groups, splits, strict=False):
-        if split and (other := first.setdefault(group_name(name), split)) != split:
+        key = split and group_name(name)
+        if key and (other := first.setdefault(key, split)) != split:
             raise CapsjaxError(
                 f"The group '{name}' is in both the {other} and the {split} split of the data, "
                 "which would flatter the result.\nMend them, pass --folds=5 to make new splits, "

@@ -14,9 +14,10 @@ from capsjax.data.catalog import DATASETS
 from capsjax.data.decoding import Decoded
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
-from capsjax.data.labelled import SPLITS, Labelled, NothingFound
+from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
 from capsjax.data.readers.columns import NoLabels
+from capsjax.data.splitting import group_name
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.order import example_indices
@@ -66,7 +67,8 @@ class SplitReader:
                 raise CapsjaxError(f"The data have no {split} split.")
             labelled = labelled if split == "all" else labelled.only(labelled.where(split))
             return split, self._decoded(_some(labelled, count), config)
-        if marked == "test" and not self.task.settings["folds"]:  # the others need not be read
+        are_files = isinstance(labelled.inputs, Files)
+        if marked == "test" and are_files and not self.task.settings["folds"]:  # no others are read
             labelled = labelled.only(labelled.where(marked))
         decoded = self._decoded(labelled, config)
         split, places = self._chosen(decoded, stored, split, marked)
@@ -82,27 +84,36 @@ class SplitReader:
         self, decoded: Decoded, stored: StoredSplits, split: str | None, marked: str | None
     ) -> tuple[str, np.ndarray]:
         """Those that the run put in the split, and new ones that the data `marked` as in it."""
+        labelled = decoded.labelled
         own = np.array([line.get("split", "") for line in stored.lines_of(decoded.checksums)])
         # Data in one piece are all for scoring, unless a split is asked for.
-        is_new = (own == "") & (
-            np.array(decoded.labelled.splits) == marked if marked or split else True
-        )
+        is_new = (own == "") & (np.array(labelled.splits) == marked if marked or split else True)
         is_chosen = is_new | (own == (split or "test"))
         if split in (None, "test"):
-            learnt = stored.checksums(SPLITS if self.tests_none_of_its_own else SPLITS[:2])
-            is_learnt = np.isin(decoded.checksums, learnt)
+            is_learnt = self._are_learnt(decoded, stored, own)
             is_chosen &= ~is_learnt
+            learnt = "that the run learnt from" + ", or of their groups" * bool(labelled.groups)
             if is_learnt.any() and is_chosen.any():
-                say(f"Left out: {counted(is_learnt.sum(), 'example')} that the run learnt from.")
+                say(f"Left out: {counted(is_learnt.sum(), 'example')} {learnt}.")
             elif is_learnt.any():
                 raise CapsjaxError(
-                    "The run learnt from these examples, so they are no test of it. To score them "
-                    "all the same, pass --split=all or --split=validation."
+                    f"These are examples {learnt}, so they are no test of it. To score them all "
+                    "the same, pass --split=all or --split=validation."
                 )
         if not is_chosen.any():
             raise CapsjaxError(f"The data have no {split or 'test'} split.")
         name = split or ("test" if (own[is_chosen] != "").any() else marked) or "all"
         return name, np.flatnonzero(is_chosen)
+
+    def _are_learnt(self, decoded: Decoded, stored: StoredSplits, own: np.ndarray) -> np.ndarray:
+        """Copies of what the run learnt from, and new examples of the same patients."""
+        splits = SPLITS if self.tests_none_of_its_own else SPLITS[:2]
+        are_copies = np.isin(decoded.checksums, stored.checksums(splits))
+        known = {group_name(x.get("group", "")) for x in stored.lines if x["split"] in splits} - {
+            ""
+        }
+        are_related = [group_name(name) in known for name in decoded.labelled.groups]
+        return are_copies | ((own == "") & np.array(are_related or [False]))
 
     def _stored_splits(self, source: Settings) -> StoredSplits | None:
         def surveys() -> Iterator[Survey]:

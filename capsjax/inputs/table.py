@@ -1,6 +1,7 @@
 """Rows of measurements, each column in its own unit, stored as channels, `[1, 1, C]`."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,7 @@ from capsjax.config import Settings
 from capsjax.console import counted
 from capsjax.data import AugmentationConfig, Examples, Preprocessing
 from capsjax.data.decoding import Decoded, checksums_of
+from capsjax.data.examples import checksum_of
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.offsets import as_stored, offsets_of
 from capsjax.data.own import OwnDataConfig
@@ -21,6 +23,7 @@ from capsjax.registry import Spec, fact
 
 _MOST_DEVIATIONS = 8
 """A value farther than this from its column's mean is brought back to that distance."""
+_MOST_CHANCE_TWINS = 0.01
 
 
 @INPUTS.register("table", Spec(overrides={"model": "table"}))
@@ -31,11 +34,13 @@ class TableInput(Input):
     Attributes:
         centres, spreads: each column's mean and deviation in the stored training examples, with
             the most extreme hundredth drawn in.
+        repeats_by_chance: whether the columns have so few values that equal rows are no copies.
     """
 
     noun: ClassVar[str] = "row"
     centres: tuple[float, ...] = fact(())
     spreads: tuple[float, ...] = fact(())
+    repeats_by_chance: bool = fact(False)
 
     @classmethod
     def suits(cls, shape: Sequence[int]) -> bool:
@@ -48,12 +53,18 @@ class TableInput(Input):
         if config.image_size or config.channels:
             raise CapsjaxError("--image_size and --channels do not apply to a table of numbers.")
         if self.preprocessing:
-            stored, offsets = self.conformed(rows), self.offsets
+            stored, offsets, repeats = self.conformed(rows), self.offsets, self.repeats_by_chance
         else:
             offsets = offsets_of(_filled(rows[labelled.where("train")]))
             stored = as_stored(rows, offsets).astype(np.float32)
-        facts = {"offsets": offsets}
-        return Decoded(labelled.read_as(stored), stored.shape[1:], checksums_of(stored), facts)
+            repeats = _expected_twins(stored) > _MOST_CHANCE_TWINS
+        checksums = checksums_of(stored)
+        if repeats:  # a row is then known by its place too
+            checksums = np.array(
+                [checksum_of(f"{k} {x}".encode()) for k, x in enumerate(checksums)]
+            )
+        facts = {"offsets": offsets, "repeats_by_chance": repeats}
+        return Decoded(labelled.read_as(stored), stored.shape[1:], checksums, facts)
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
         return as_stored(self._shaped(examples), self.offsets).astype(np.float32)
@@ -119,6 +130,13 @@ class TableInput(Input):
     def draw(cls, axes: Any, seen: np.ndarray) -> None:
         axes.stairs(np.ravel(seen), baseline=0.5, fill=True)
         axes.set_ylim(0.25, 0.75)
+
+
+def _expected_twins(rows: np.ndarray) -> float:
+    """How many other rows would equal each one, if the columns were drawn apart."""
+    counts = (np.unique(column, return_counts=True)[1] for column in rows[:, 0, 0].T)
+    pairs = max(len(rows) * (len(rows) - 1), 1)
+    return len(rows) * math.prod(float(x @ (x - 1)) / pairs for x in counts)
 
 
 def _filled(rows: np.ndarray) -> np.ndarray:

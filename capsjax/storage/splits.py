@@ -62,6 +62,8 @@ class StoredSplits:
                 lines[index] |= {"split": split, "position": position}
         for line, fold in zip(lines, () if folds is None else folds.tolist(), strict=False):
             line["fold"] = fold
+        for line, group in zip(lines, survey.groups, strict=False):
+            line["group"] = group
         return cls(lines)
 
     @classmethod

@@ -193,7 +193,11 @@ def _origins(labelled: Labelled, places: Places, config: OwnDataConfig) -> str:
         origins += [f"{' and '.join(made)} held out at random (--split_seed={config.split_seed})"]
     words = ", with ".join(origins)
     if labelled.groups:
-        groups = counted(len(set(map(splitting.group_name, labelled.groups))), "group")
+        names = list(map(splitting.group_name, labelled.groups))
+        groups = counted(len(set(names) - {""}), "group")
         column = config.group_column or labelled.account.settings.get("group_column")
         words += f". None of the {groups} in '{column}' is parted"
+        words += f", and each of the {names.count(''):,} rows without one stands alone" * (
+            "" in names
+        )
     return words

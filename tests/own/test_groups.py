@@ -51,10 +51,10 @@ def test_the_users_own_splits_may_not_part_one_and_folds_replace_them(tmp_path):
 def test_data_without_the_groups_are_refused(tmp_path):
     with pytest.raises(CapsjaxError, match="no column 'site'"):
         read(tmp_path / "a", table(), group_column="site")
-    with pytest.raises(CapsjaxError, match=r"0\.png has no name"):
+    with pytest.raises(CapsjaxError, match="column of groups is empty"):
         read(
             tmp_path / "b",
-            table(lambda k: ",x" * k and ",x", ",site"),
+            table(lambda k: ",", ",site"),
             group_column="site",
             label_column="finding",
         )
@@ -92,3 +92,16 @@ def test_a_patient_is_one_with_leading_zeros_and_without(tmp_path):
     files = table(lambda k: f",{PATIENTS[k]:0{1 + k % 3}}", ",number")
     splits = numbers_in(read(tmp_path, files, group_column="number", label_column="finding"))
     assert sum(len(set(PATIENTS[split])) for split in splits) == 12
+
+
+def test_a_row_without_a_group_stands_alone(tmp_path):
+    files = table(lambda k: f",{PATIENTS[k] if k < 8 else ''}", ",site")
+    splits = numbers_in(read(tmp_path, files, group_column="site", label_column="finding"))
+    assert all(np.isin(range(4 * k, 4 * k + 4), x).mean() in (0, 1) for k in (0, 1) for x in splits)
+    assert [len(x) for x in splits[1:]] == pytest.approx([5, 5], abs=1)
+
+
+def test_examples_that_all_have_a_rare_label_still_fill_each_split():
+    strata = [(0, k + 1, k // 2 + 100) for k in range(30)]
+    parts = splitting.dealt(strata, np.arange(30), 0, [0.8, 0.1, 0.1])
+    assert np.bincount(parts).tolist() == [24, 3, 3]

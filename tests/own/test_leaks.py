@@ -1,7 +1,9 @@
 """No test figure counts an example that the model learnt from, or that chose its checkpoint."""
 
+import pathlib
 import shutil
 
+import numpy as np
 import pytest
 
 from capsjax.errors import CapsjaxError
@@ -84,3 +86,27 @@ def test_nor_does_what_an_earlier_run_learnt_count(command, tmp_path):
     )
     assert set() < examples_in("later", "test") < examples_in("run", "test")
     assert load("later").evaluate()["examples"] == len(examples_in("later", "test"))
+
+
+def test_rows_that_repeat_by_chance_are_no_copies(command, tmp_path):
+    answers = np.random.default_rng(0).integers(3, size=(200, 3))
+    rows = (
+        f"{a},{b},{c},{'ab'[int(a + b > 2)]},{'train' if k < 150 else 'test'}"
+        for k, (a, b, c) in enumerate(answers)
+    )
+    (tmp_path / "survey.csv").write_text("\n".join(["mood,sleep,pain,label,split", *rows]))
+    flags = ("--data_dir=survey.csv", "--steps=1", "--nofigures", "--workdir=run")
+    assert "copies" not in succeed(command, "train", *flags).out
+    assert result_of("run")["test_examples"] == load("run").evaluate()["examples"] == 50
+
+
+def test_nor_does_evaluate_score_a_patient_that_was_learnt(command, tmp_path):
+    def table(name, numbers):
+        rows = (f"{k}.png,{k % 20 if k < 44 else k},{'ab'[k % 2]}" for k in numbers)
+        return {name: "\n".join(["file,patient,label", *rows]).encode()}
+
+    files = {f"pets/{k}.png": encoded(picture(k % 2, k)) for k in range(50)}
+    train(command, files | table("pets/labels.csv", range(40)), tmp_path, "--group_column=patient")
+    write_files(tmp_path, table("pets/later.txt", range(40, 50)))
+    tested = {int(pathlib.Path(name).stem) for name in examples_in("run", "test")}
+    assert load("run").evaluate("pets/later.txt")["examples"] == 6 + len(tested & {0, 1, 2, 3})
