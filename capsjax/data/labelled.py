@@ -66,12 +66,14 @@ class Account:
         passed_over: the files, columns and arrays that are not used, a phrase for each sort.
         settings: what the reader told from the data, as the flags that would say the same. The run
             stores them, so that it never has to tell again.
+        unread: the flags that mean nothing for these data.
     """
 
     layout: str = ""
     splits: str = ""
     passed_over: tuple[str, ...] = ()
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    unread: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +135,11 @@ class Labelled:
     def telling(self, **settings: Any) -> "Labelled":
         """With more in the account of what was told from the data."""
         account = dataclasses.replace(self.account, settings={**self.account.settings, **settings})
+        return dataclasses.replace(self, account=account)
+
+    def not_reading(self, *flags: str) -> "Labelled":
+        """With more in the account of the flags that mean nothing for these data."""
+        account = dataclasses.replace(self.account, unread=(*self.account.unread, *flags))
         return dataclasses.replace(self, account=account)
 
     def name_of(self, index: int) -> str:

@@ -14,7 +14,7 @@ from capsjax.data.catalog import DATASETS
 from capsjax.data.labelled import BLANK, IMAGES, Account, FileType, Found, Labelled, listed
 from capsjax.data.numbers import is_number
 from capsjax.data.readers import arrays, layouts, names, prepared
-from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, Options
+from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, OF_TABLES_OR_ARRAYS, Options
 from capsjax.data.sources import DataConfig, LocationConfig, load_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
@@ -147,7 +147,7 @@ def read_labelled(config: SourceConfig, kind: FileType = IMAGES) -> Labelled:
 
 def _find(config: SourceConfig, kind: FileType, options: Options) -> Found:
     if config.dataset != OWN:
-        account = Account(f"the data set {config.dataset}", "its own")
+        account = Account(f"the data set {config.dataset}", "its own", unread=OF_TABLES_OR_ARRAYS)
         labelled = dataclasses.replace(_by_name(config), account=account)
         return Found(labelled, lambda: labelled)
     if not config.data_dir and not config.labels:
@@ -169,7 +169,11 @@ def _amounts(labelled: Labelled, options: Options) -> Labelled:
     written = {cell for label in labelled.labels for cell in _cells_of(label)}
     cells = {names.plain(cell) or BLANK for cell in written}
     missing = names.missing_among(cells, options) if any(map(is_number, cells)) else ()
-    labelled = labelled.telling(missing_labels=missing) if cells else labelled
+    labelled = labelled.not_reading("exact_labels", "label_separators")
+    if cells:
+        labelled = labelled.telling(missing_labels=missing)
+    else:
+        labelled = labelled.not_reading("missing_labels")
     return _without(labelled, set(options.ignore_labels), set(missing), whole=True)
 
 

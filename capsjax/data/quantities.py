@@ -18,9 +18,11 @@ _OF_QUANTITIES = {
     *("age", "boneage", "count", "counts", "amount", "quantity", "total", "price", "cost"),
     *("salary", "income", "weight", "mass", "height", "width", "length", "depth", "area", "volume"),
     *("distance", "duration", "speed", "angle", "temperature", "pressure", "calories", "percent"),
-    *("years", "months", "days", "hours", "minutes", "seconds", "kg", "cm", "mm"),
 }
+_UNITS = {"years", "months", "days", "hours", "minutes", "seconds", "kg", "cm", "mm"}
+_OF_BINS = {"bin", "bins", "binned", "bucket", "bracket", "cat", "band", "range"}
 _OF_SCALES = {"score", "rating", "year", "value"}
+_FEWEST_EXAMPLES_A_CLASS = 8
 
 
 def names_a_quantity(title: str) -> bool:
@@ -29,9 +31,18 @@ def names_a_quantity(title: str) -> bool:
     >>> [names_a_quantity(x) for x in ["Age (years)", "num_cells", "age_group", "image"]]
     [True, True, False, False]
     """
+    return _deciding_word(title) in _OF_QUANTITIES | _UNITS
+
+
+def _deciding_word(title: str) -> str:
+    """The last word that means something, as in `cell type count`. A unit only if it is alone."""
     words = words_of(title)
-    counts = len(words) > 1 and (words[0] in ("n", "num") or words[:2] == ["number", "of"])
-    return not _OF_CLASSES & {*words} and (counts or bool(_OF_QUANTITIES & {*words}))
+    if len(words) > 1 and (words[0] in ("n", "num") or words[:2] == ["number", "of"]):
+        words = ["count", *(x for x in words[-1:] if x in _OF_BINS)]
+    telling = [x for x in words if x in _OF_CLASSES | _OF_QUANTITIES | _OF_BINS]
+    # Bins are of a quantity. Without one, `range` and `cat` may mean anything.
+    telling = telling if {*telling} - _OF_BINS else [x for x in words if x in _UNITS]
+    return telling[-1] if telling else ""
 
 
 def is_quantity(numbers: Sequence[float], title: str) -> bool:
@@ -42,13 +53,13 @@ def is_quantity(numbers: Sequence[float], title: str) -> bool:
     """
     values, counts = np.unique(np.array(numbers, np.float64), return_counts=True)
     words, kinds = set(words_of(title)), len(values)
-    if words & _OF_CLASSES:
+    if _deciding_word(title) in _OF_CLASSES | _OF_BINS:
         return False
     if (names_a_quantity(title) and kinds > 3) or (words & _OF_SCALES and kinds > 11):
         return True
     if kinds <= MOST_NUMBERED_CLASSES:
         return False
-    if values[1] < 0 or len(numbers) < 2 * kinds:
+    if values[1] < 0 or len(numbers) < 2 * kinds or np.sum(counts == 1) > 0.15 * len(numbers):
         return True
     low, high = int(values[0]), int(values[-1])
     filled = kinds / (high - low + 1)
@@ -56,12 +67,10 @@ def is_quantity(numbers: Sequence[float], title: str) -> bool:
     first, *middle, last = (part.mean() for part in np.array_split(counts, 7))
     if filled > 0.5 and max(first, last) < min(middle[1:-1]) / 2:
         return True
-    if low <= 1 and filled >= 0.8:
+    is_balanced = np.ptp(counts) <= 1
+    starts_like_classes = low <= 1 and counts.mean() >= _FEWEST_EXAMPLES_A_CLASS
+    if filled >= 0.8 and (is_balanced or starts_like_classes):
         return False
-    starts_like_classes = low <= 3 or low % 100 <= 1
-    is_range = filled > 0.5 and not starts_like_classes and np.ptp(counts) > 1
-    if is_range or np.mean(counts == 1) > 0.25:
-        return True
     raise CapsjaxError(
         f"Cannot tell whether the labels, {kinds:,} whole numbers from {low} to {high}, are a "
         "quantity or numbered classes. Pass --task=regression or --task=classification."

@@ -195,6 +195,12 @@ def make_plan(request: Request[Any], sibling: RunDirectory | None = None) -> Pla
     if not request.workdir and (stored := request.study.run_in(plan.request.workdir)):
         run = rebuild(stored, {})
         return plan_with(data._replace(input=run.input, kind=run.task))
+    unread = sorted({x for x in data.account.unread if request.given.get(x) is not None})
+    if unread and not sibling:
+        raise CapsjaxError(
+            f"--{', --'.join(unread)} would have no effect on these data ({data.account.layout}). "
+            "Leave that out."
+        )
     return plan
 
 

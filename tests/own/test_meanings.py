@@ -5,6 +5,8 @@ import pytest
 
 from capsjax.data.own import SourceConfig, find_examples, read_labelled
 from capsjax.errors import CapsjaxError
+from capsjax.studies.own import STUDY
+from capsjax.studies.planning import make_plan
 from capsjax.tasks import RegressionTask
 from tests.helpers import npz_bytes, write_files
 from tests.own.pictures import class_files, encoded, picture
@@ -12,6 +14,7 @@ from tests.own.pictures import class_files, encoded, picture
 PNG = encoded(picture(0, 0))
 RANDOM = np.random.default_rng(0)
 AGES = RANDOM.integers(18, 80, 400)
+BELL = np.random.default_rng(1).normal(48, 12, 900).clip(18, 80).astype(int)
 
 
 def written(folder, form, labels, title="label"):
@@ -47,13 +50,13 @@ def is_regression(config):
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [
-        (AGES, True),
-        (AGES.astype(float), True),
-        (np.append(AGES, [np.nan, -999]), True),
+        (BELL, True),
+        (BELL.astype(float), True),
+        (np.append(BELL, [np.nan, -999]), True),
         (RANDOM.normal(50, 17, 3000).clip(0, 100).astype(int), True),
         (RANDOM.lognormal(5, 1, 900).astype(int), True),
         (np.arange(500) % 100, False),
-        (RANDOM.integers(0, 100, 250), False),
+        (np.arange(200) % 26 + 10, False),
         (RANDOM.integers(1, 103, 2000), False),
         (np.repeat(np.arange(50), np.geomspace(200, 2, 50).astype(int)), False),
         (np.arange(100) % 5 + 3, False),
@@ -68,6 +71,13 @@ def test_whole_numbers_are_a_quantity_or_classes(tmp_path, form, labels, expecte
     [
         ("Age (years)", np.arange(500) % 100, True),
         ("cell_count", np.arange(90) % 9, True),
+        ("age", AGES, True),
+        ("Cell type count", AGES, True),
+        ("cat_age", AGES, True),
+        ("range_cm", AGES, True),
+        ("age_bin", np.arange(80) % 5, False),
+        ("age_cat", np.arange(80) % 5, False),
+        ("Age band (years)", np.arange(80) % 5, False),
         ("class_id", AGES, False),
         ("age_group", np.arange(80) % 8, False),
         ("rating", np.arange(50) % 5 + 1, False),
@@ -78,7 +88,16 @@ def test_a_header_settles_it(tmp_path, title, labels, expected):
     assert is_regression(written(tmp_path, "table", labels, title)) is expected
 
 
-@pytest.mark.parametrize("labels", [np.arange(300) % 30 + 101, np.arange(300) % 30 * 37])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        RANDOM.integers(65, 91, 200),
+        RANDOM.integers(10, 36, 300),
+        RANDOM.integers(1, 90, 300),
+        np.minimum(RANDOM.zipf(1.3, 300), 150),
+        np.arange(300) % 30 * 37,
+    ],
+)
 def test_whole_numbers_that_could_be_either_are_a_named_doubt(tmp_path, labels):
     with pytest.raises(CapsjaxError, match="--task=regression or --task=classification"):
         is_regression(written(tmp_path, "arrays", labels))
@@ -109,6 +128,9 @@ def test_spellings_are_one_class_and_missing_labels_are_counted(tmp_path, form):
         (["-1", "0", "1"], []),
         (["null", "alternative"], []),
         (["tench, Tinca tinca", "goldfish, Carassius auratus", "hen"], []),
+        (["Apple, scab", "Apple, healthy", "Grape, scab", "Grape, healthy", "soil"], ["nan"]),
+        (["Smith, John", "Smith, Mary", "Jones, John", "Jones, Mary"], []),
+        (["ant", "bee", "fly"], ["ant, bee", "bee, fly", "ant, fly"]),
         (["Lyon, France", "Paris, France", "Rome, Italy"], []),
         (["red shirt", "blue shirt", "red dress", "blue dress", "sea lion", "lion"], []),
         (["ant", "bee", "fly"], ["ant, bee", "fly,ant"]),
@@ -166,6 +188,9 @@ def test_a_file_with_two_labels_is_a_conflict_unless_that_is_the_tables_form(tmp
     [
         ("path,Patient ID,label", lambda k: f"p{k // 3},{k % 2}", 8),
         ("path,subject,emotion", lambda k: f"{k // 3},{k % 2}", 8),
+        ("path,subject,label", lambda k: f"{['portrait', 'street', 'nature'][k % 3]},{k % 2}", 0),
+        ("path,subject,label", lambda k: f"{'ABC'[k % 3]},{k % 2}", 3),
+        ("path,speaker,label", lambda k: f"{['anna', 'boris', 'chen'][k % 3]},{k % 2}", 3),
         ("path,patient,label", lambda k: f"{k},{k % 2}", 0),
         ("path,person_id,label", lambda k: f"{k // 3},name{k // 3}", 0),
         ("path,camera,label", lambda k: f"{k // 3},{k % 2}", 0),
@@ -193,3 +218,39 @@ def test_a_table_that_sorts_files_otherwise_than_their_folders_is_a_named_doubt(
         read(config)
     assert classes_of(read(config.override(labels="t.csv"))) == {"a", "b"}
     assert classes_of(read(config.override(folders="classes"))) == {"part1", "part2"}
+
+
+@pytest.mark.parametrize(
+    ("form", "flag"),
+    [
+        *(("folders", x) for x in ("label_column", "text_column", "input_columns", "split_column")),
+        *(("folders", x) for x in ("layout", "encoding", "label_separators")),
+        *(("masks", x) for x in ("exact_labels", "missing_labels", "label_column")),
+        ("arrays", "label_column"),
+        ("table", "layout"),
+    ],
+)
+def test_a_typed_flag_that_the_data_have_no_use_for_is_refused(tmp_path, form, flag):
+    mask = encoded(np.eye(12, dtype=np.uint8))
+    files = class_files()
+    if form == "masks":
+        files = class_files(["images"]) | {f"masks/{k}.png": mask for k in range(10)}
+    elif form == "arrays":
+        x = [picture(0, k) for k in range(20)]
+        files = {"a.npz": npz_bytes(x=x, y=np.arange(20) % 2)}
+    elif form == "table":
+        rows = "".join(f"{k}.png,{'ab'[k % 2]}\n" for k in range(20))
+        files = class_files([""], 20, ".") | {"t.csv": f"path,label\n{rows}".encode()}
+    write_files(tmp_path, files)
+    values = {"layout": "NHWC", "encoding": "cp1251", "exact_labels": True}
+    values |= {"input_columns": ("a",), "missing_labels": ("a",)}
+    typed = {flag: values.get(flag, "a")}
+    with pytest.raises(CapsjaxError, match=f"--{flag} would have no effect"):
+        make_plan(STUDY.request(data_dir=str(tmp_path), **typed))
+
+
+def test_stored_flags_and_no_split_column_are_not_refused_on_folders(tmp_path):
+    write_files(tmp_path, class_files())
+    request = STUDY.request(data_dir=str(tmp_path), split_column="none")
+    plan = make_plan(request.supplying({"label_separators": ";|,", "input_columns": ("all",)}))
+    assert plan.data.dataset.class_names == ("cat", "dog")

@@ -9,7 +9,8 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.inputs import ImageInput, SignalInput, TableInput
 from capsjax.tasks.preparing import load_own
-from tests.helpers import assert_close, everything
+from tests.helpers import assert_close, everything, write_files
+from tests.own.pictures import class_files
 from tests.tasks.commands import exported, refusal, result_of, rows_of, succeed
 
 ROWS = np.arange(300)
@@ -37,6 +38,13 @@ def saved(path, columns, header=True):
         (numbered("c", UNITS), True, TableInput),
         (numbered("c", UNITS), False, TableInput),
         (numbered("feature_", NOISE[:, :10]), True, TableInput),
+        (
+            numbered("x", (NOISE[:, :25].clip(0, 2) * ([1, 50, 3, 120, 15] * 5)).astype(int)),
+            True,
+            TableInput,
+        ),
+        (numbered("V", NOISE[:, :28]), True, TableInput),
+        (numbered("V", np.sin(NOISE[:, :1] + np.outer(ROWS / 100, ROWS[:28]))), True, SignalInput),
         (numbered("t", NOISE[:, :40]), True, SignalInput),
         (numbered("f", NOISE[:, :40].cumsum(1)), True, SignalInput),
         (numbered("p", (NOISE.clip(0, 2) * (ROWS[:64] % 8 * 15)).astype(int)), False, ImageInput),
@@ -99,6 +107,20 @@ def test_no_patient_is_on_two_sides(tmp_path):
     dataset = load_own(saved(tmp_path / "t.csv", columns)).dataset
     splits = (dataset.train, dataset.validation, dataset.test)
     assert sum(len(np.unique(everything(x)["image"][..., 0])) for x in splits) == 100
+
+
+def test_numbers_that_start_again_in_each_split_are_no_groups(tmp_path):
+    for split, rows in {"train": slice(100), "test": slice(100, 140)}.items():
+        columns = {name: x[rows] for name, x in (NAMED | {"label": LABELS}).items()}
+        saved(tmp_path / f"{split}.csv", {"id": range(rows.stop - (rows.start or 0))} | columns)
+    assert len(load_own(OwnDataConfig(data_dir=str(tmp_path))).dataset.test) == 40
+
+
+@pytest.mark.parametrize("more", [{"visits": ROWS % 6}, {"visits": ROWS % 2 + 1}, {"id": ROWS}])
+def test_a_few_pictures_nearby_are_not_the_examples(tmp_path, more):
+    write_files(tmp_path, class_files(["figs"], count=2, first=1))
+    config = saved(tmp_path / "t.csv", NAMED | more | {"label": LABELS})
+    assert type(load_own(config).input) is TableInput
 
 
 def test_notes_on_other_files_are_not_the_examples(tmp_path):

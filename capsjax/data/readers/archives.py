@@ -24,7 +24,7 @@ from capsjax.data.labelled import (
 )
 from capsjax.data.readers import arrays
 from capsjax.data.readers.columns import are_groups, names_patients, names_splits, split_of
-from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.readers.options import NO_COLUMN, OF_TABLES, Options
 from capsjax.errors import CapsjaxError
 
 SUFFIXES = (".npz", ".npy")
@@ -144,6 +144,7 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
         origin,
         (f"the arrays {listed(unused)}",) if unused else (),
         {"group_column": group_column},
+        OF_TABLES,
     )
     answers_by_split = [each.array for each in labels.values()]
     labelled = Labelled(
@@ -206,7 +207,8 @@ def _patients(named: Sequence[Named], inputs: dict[str, Named], labels: dict[str
         with contextlib.suppress(CapsjaxError):
             groups = [x for each in _grouping(named, inputs, key, "") for x in _entries(each.array)]
             answers = [row for each in labels.values() for row in each.array]
-            if are_groups(key, groups, [str(x) if x.ndim < 2 else "" for x in answers], ""):
+            splits = [split for split, each in labels.items() for _ in each.array]
+            if are_groups(key, groups, splits, [str(x) if x.ndim < 2 else "" for x in answers], ""):
                 return key
     return NO_COLUMN
 

@@ -16,7 +16,7 @@ COLUMNS = "NC"
 LAYOUTS = ("NHWC", "NCHW", "NHW", "NLC", "NCL", "NL", "NDHWC", "NCDHW", "NDHW", COLUMNS)
 FEWEST_STEPS = 8
 """Fewer numbers than this are no signal."""
-_MOST_CHANNELS = 16
+_MOST_CHANNELS, _FEWEST_ROWS = 16, 50
 
 
 def guess_layout(
@@ -54,27 +54,38 @@ def layout_of(
     return guess_layout(array.shape, labels, are_volumes)
 
 
-def are_measurements(rows: np.ndarray, are_called_so: bool = False) -> bool:
-    """Whether `[N, C]` is no signal and no pixels, whose neighbours are on much the same scale.
+def are_measurements(rows: np.ndarray, are_called_so: bool | None = None) -> bool:
+    """Whether `[N, C]` is no signal and no pixels, whose neighbours share a scale and are related.
 
-    Columns that `are_called_so` must also move with their neighbours, to be anything else.
+    Columns that `are_called_so` must follow their neighbours closely, to be anything else. With
+    False they are called steps, and only their scales count.
     """
     count, known = rows.shape[1], np.ma.masked_invalid(rows)
     if count < FEWEST_STEPS:
         return True
     sides = [math.isqrt(count // n) for n in (1, 3) if math.isqrt(count // n) ** 2 * n == count]
     are_bytes = (known == known.clip(0, 255).round()).all()
-    if sides and (sides[0] >= 20 or (are_bytes and sides[0] >= 5 and not are_called_so)):
-        return False
     known = known[:, known.std(0).filled(0) > 0]
-    if known.shape[1] < 2:
-        return are_called_so
+    is_square = sides and (sides[0] >= 20 or (are_bytes and sides[0] >= 5 and not are_called_so))
+    if known.shape[1] < 3:
+        return bool(are_called_so and not is_square)
     means, spreads = known.mean(0), known.std(0)
     narrower, wider = np.sort([spreads[1:], spreads[:-1]], axis=0)
-    if np.mean((wider > 4 * narrower) | (np.abs(np.diff(means)) > 4 * wider)) > 0.2:
-        return True
+    unlike = np.mean((wider > 4 * narrower) | (np.abs(np.diff(means)) > 4 * wider))
     scores = ((known - means) / spreads).filled(0)
-    return are_called_so and bool(np.median((scores[:, 1:] * scores[:, :-1]).mean(0)) < 0.7)
+    correlation = np.median((scores[:, 1:] * scores[:, :-1]).mean(0))
+    if is_square:  # the pixels of a dark margin are unlike their neighbours too
+        return bool(unlike > 0.4 and correlation < 0.3 and len(rows) >= _FEWEST_ROWS)
+    if unlike > 0.2 or (are_called_so and correlation < 0.7):
+        return True
+    return are_called_so is None and len(rows) >= _FEWEST_ROWS and _are_unrelated(scores)
+
+
+def _are_unrelated(scores: np.ndarray) -> bool:
+    """Whether each row's autocorrelation is that of noise. Tones would cancel in their mean."""
+    energy = np.square(scores).sum(1) + 1e-9
+    lagged = [(scores[:, lag:] * scores[:, :-lag]).sum(1) / energy for lag in (1, 2)]
+    return bool(np.square(lagged).mean(1).max() * scores.shape[1] < 1.5)  # noise gives 1
 
 
 def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.ndarray:

@@ -93,6 +93,10 @@ def _separates(mark: str, counts: collections.Counter[str], options: Options) ->
         return sum(counts[x] for x in names) > sum(counts[x] for x in cut) / 2
 
     if mark == ",":
+        within = {part for name in cut for part in parts[name]}
+        keep_places = not alone & within and all(len(set(positions[x])) == 1 for x in within)
+        if keep_places and len({len(parts[x]) for x in cut}) == 1 and not options.multi_label:
+            return False  # such as a plant and its disease
         lists = [
             name
             for name in cut

@@ -127,13 +127,17 @@ def names_identifiers(title: str) -> bool:
     return bool(is_numbering or names_patients(title) or ends & {"id", "uid", "uuid", "eid"})
 
 
-def are_groups(title: str, names: Sequence[str], labels: Sequence[str], label_title: str) -> bool:
-    """Whether identifiers repeat, and are not just the classes under other names."""
+def are_groups(
+    title: str, names: Sequence[str], splits: Sequence[str], labels: Sequence[str], label_title: str
+) -> bool:
+    """Whether identifiers repeat, and are not just topics, or the classes under other names."""
     groups, pairs = len(set(names)), len(set(zip(names, labels, strict=True)))
-    fewest = _FEWEST_PATIENTS if names_patients(title) else _FEWEST_OTHER_GROUPS
+    repeat = len(set(zip(names, splits, strict=True))) < len(names)  # each split may count from 0
+    are_topics = word(title) == "subject" and all(re.fullmatch(r"\D{3,}|", x) for x in set(names))
+    fewest = _FEWEST_PATIENTS if names_patients(title) and not are_topics else _FEWEST_OTHER_GROUPS
     are_amounts = names_a_quantity(label_title) or any(map(has_decimals, set(labels)))
     are_classes = groups == pairs == len(set(labels)) and not are_amounts
-    return fewest <= groups < len(names) and not are_classes
+    return repeat and groups >= fewest and not are_classes
 
 
 def choose(table: Table, examples: Collection[int], options: Options) -> Columns:

@@ -24,6 +24,7 @@ from capsjax.errors import CapsjaxError
 
 _SAMPLED_ROWS, _FEWEST_COUNTED_ROWS = 200, 20
 _OF_FEATURES = {"f", "feat", "feature", "var", "variable", "attr", "attribute"}
+_OF_STEPS = {"t", "time", "step", "sample", "ms", "nm", "hz"}
 
 
 def named_columns(table: Table, names: tuple[str, ...]) -> list[int]:
@@ -123,7 +124,8 @@ def _are_measurements(table: Table, columns: list[int], options: Options) -> boo
         return True
     sample = Table(table.name, None, table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1])
     cells = [[_roughly(cell) for cell in sample.cells(k)] for k in columns]
-    return arrays.are_measurements(np.array(cells).T, are_called_so=stems <= _OF_FEATURES)
+    are_called_so = True if stems <= _OF_FEATURES else False if stems <= _OF_STEPS else None
+    return arrays.are_measurements(np.array(cells).T, are_called_so)
 
 
 def _roughly(cell: str) -> float:

@@ -17,7 +17,7 @@ from capsjax.data.labelled import (
     split_called,
     split_within,
 )
-from capsjax.data.readers.options import Options
+from capsjax.data.readers.options import OF_TABLES, OF_TABLES_OR_ARRAYS, Options
 from capsjax.data.readers.walking import entries, files_below, subfolders
 from capsjax.errors import CapsjaxError
 
@@ -73,7 +73,10 @@ def read_folders(root: epath.Path, kind: FileType, options: Options) -> Labelled
         splits, account = own, Account(layout, "from those folders")
     labels = [(clean_name(folder.name),) for folder in folders]
     names = sorted(class_names, key=natural_order)
-    return Labelled(Files(files, kind.open), labels, splits, names, account=account)
+    labelled = Labelled(Files(files, kind.open), labels, splits, names, account=account)
+    # Here --split_column=none passes over the splits within the classes' folders.
+    unread = OF_TABLES_OR_ARRAYS if options.looks_for_splits else (*OF_TABLES, "layout")
+    return labelled.not_reading(*unread)
 
 
 def _split_folders(folders: list[epath.Path]) -> list[tuple[str, epath.Path]]:

@@ -7,6 +7,7 @@ from etils import epath
 
 from capsjax.data.labelled import Account, Files, FileType, Labelled, split_called, words_of
 from capsjax.data.readers.locating import without_suffix
+from capsjax.data.readers.options import OF_TABLES_OR_ARRAYS
 from capsjax.data.readers.walking import files_below, subfolders
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import read_json
@@ -39,7 +40,8 @@ def read_pairs(root: epath.Path, kind: FileType) -> Labelled | None:
         )
     splits = [key[0] for key in found]
     layout = f"a folder of {kind.noun}s beside a folder of their masks"
-    account = Account(layout, "from the folders' names" if len(set(splits)) > 1 else "")
+    origin = "from the folders' names" if len(set(splits)) > 1 else ""
+    account = Account(layout, origin, unread=OF_TABLES_OR_ARRAYS)
     files = Files(list(found.values()), kind.open)
     return Labelled(files, [masks[key] for key in found], splits, _names(root), account=account)
 

@@ -13,6 +13,7 @@ from capsjax.errors import CapsjaxError
 
 FILE_NAME = re.compile(r"\.[A-Za-z]{3,4}(\.gz)?$")
 _SAMPLED_ROWS, _SEARCHED_ROWS, _SEARCHED_COLUMNS = 20, 1000, 64
+_MOST_ROWS_A_FILE = 20
 
 
 def find_start(name: str, rows: list[Row], locator: Locator) -> tuple[Table, int] | None:
@@ -36,6 +37,15 @@ def find_start(name: str, rows: list[Row], locator: Locator) -> tuple[Table, int
         column = _path_column(header.cells if header else [], sample, locator)
         return Table(name, header, rows[start:]), column
     return None
+
+
+def is_by_chance(table: Table, column: int, locator: Locator) -> bool:
+    """Whether some numbers or words merely happen to be the names of a few files nearby."""
+    cells = table.cells(column)[:: len(table.rows) // _SEARCHED_ROWS + 1]
+    if any(map(FILE_NAME.search, cells)):
+        return False
+    matching = [cell for cell in cells if locator.find(cell)]
+    return len(matching) <= len(cells) / 2 or len(set(matching)) < len(cells) / _MOST_ROWS_A_FILE
 
 
 def located(locator: Locator, written: str, split: str, place: str, skip: bool) -> epath.Path:

@@ -109,6 +109,7 @@ def read_labels(path: epath.Path, examples: Labelled, options: Options) -> Found
     table = Table(name, rows[0] if len(rows) > count else None, rows[-count:])
     part = _part(table, [], examples.inputs, examples.account.layout, options)
     labelled = _grouped(dataclasses.replace(part.labelled, layout=examples.layout), [part], options)
+    labelled = labelled.not_reading("text_column", "input_columns")
     return Found(labelled, functools.partial(cells.as_classes, labelled, part.places, options))
 
 
@@ -138,6 +139,9 @@ def _read(
     # Any number or word may happen to be the name of a file nearby.
     is_plain = within and inline.is_unmistakable(*within, options)
     start = None if is_plain else paths.find_start(name, rows, locator)
+    if start and not options.skip_unreadable and paths.is_by_chance(*start, locator):
+        within = within or _few_numbers(name, rows, locator, options)
+        start = None if within else start
     if start and not (within and _is_rather_text(*within, *start, locator)):
         return _of_files(_tidied(start[0], split, start[1]), start[1], locator, options)
     if within := within or _few_numbers(name, rows, locator, options):
@@ -176,6 +180,8 @@ def _of_cells(table: Table, held: list[int], options: Options) -> _Part:
         needs_names = layout == arrays.COLUMNS or part.identifiers
         names = tuple(map(table.title, held)) if needs_names else ALL_COLUMNS
         labelled = labelled.telling(input_columns=options.input_columns or names)
+    else:
+        labelled = labelled.not_reading("layout", "input_columns")
     return part._replace(labelled=labelled)
 
 
@@ -186,7 +192,7 @@ def _is_rather_text(
     names = of_files.cells(column)
     if not inline.names_text(table.titles[held[0]]) or any(map(paths.FILE_NAME.search, names)):
         return False
-    if sum(bool(locator.find(name)) for name in names) <= len(names) / 2:
+    if paths.is_by_chance(of_files, column, locator):
         return True
     text = table.title(held[0])
     warn(
@@ -225,6 +231,7 @@ def _of_files(table: Table, column: int, locator: Locator, options: Options) -> 
         return [paths.located(locator, *row, options.skip_unreadable) for row in rows]
 
     files = files_of(table.cells(column))
+    labelled = labelled.not_reading("layout", "input_columns")
     labelled = dataclasses.replace(labelled, inputs=Files(files, locator.kind.open))
     if all(len(x) == 1 and paths.FILE_NAME.search(x[0]) for x in labelled.labels[:3]) and any(
         locator.find(x[0]) for x in labelled.labels[:3]
@@ -275,10 +282,10 @@ def _grouped(labelled: Labelled, parts: list[_Part], options: Options) -> Labell
     """With the groups of an identifier that repeats, unless the user has said what they are."""
     shared = [x for x in parts[0].identifiers if all(x in part.identifiers for part in parts)]
     labels = [row[0] if isinstance(row, tuple) else "" for row in labelled.labels]
-    chosen = options.group_column
+    chosen, label_title = options.group_column, " ".join(labelled.class_names)
     for title in sorted(shared, key=lambda x: not columns.names_patients(x)):
         names = [name for part in parts for name in part.identifiers[title]]
-        if not chosen and columns.are_groups(title, names, labels, " ".join(labelled.class_names)):
+        if not chosen and columns.are_groups(title, names, labelled.splits, labels, label_title):
             labelled, chosen = dataclasses.replace(labelled, groups=names), title
     if unused := {title for part in parts for title in part.unused} - {chosen}:
         labelled = labelled.passing_over(f"the columns {listed(unused)}")
