@@ -48,6 +48,25 @@ def joined(codes: np.ndarray) -> np.ndarray:
     return sum(around[k] == codes for k in np.ndindex(around.shape[: codes.ndim])) > 2  # type: ignore[return-value]
 
 
+def inside(codes: np.ndarray, side: int) -> np.ndarray:
+    """Whether each pixel is the centre of a square of one value. It may be one slice thick."""
+    from scipy import ndimage
+
+    size = (1, side, side)[-codes.ndim :]
+    lowest = ndimage.minimum_filter(codes, size, mode="constant", cval=codes.min() - 1.0)
+    return lowest == ndimage.maximum_filter(codes, size)
+
+
+def wider_than_ripples(codes: np.ndarray) -> collections.Counter[float]:
+    """The counts of the pixels inside regions that are too wide for JPEG to have made them."""
+    return counts_of(codes[_widened(inside(codes, 5), 5)])
+
+
+def steepest(codes: np.ndarray) -> float:
+    """The largest step from a pixel to the next."""
+    return max(float(sizes.max(initial=0)) for _, sizes, _ in _steps(codes))
+
+
 def strays(sample: Iterable[np.ndarray], contrast: float) -> set[float]:
     """The values that fill no region, and mostly lie between their neighbours' or next to one."""
     pixels, solid, soft = (collections.Counter[float]() for _ in range(3))

@@ -11,7 +11,7 @@ from capsjax.data.labelled import listed
 from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
 from capsjax.tasks import blur
-from capsjax.tasks.mask_values import Legend, looks_blurred, void_among
+from capsjax.tasks.mask_values import FEWEST_GREYS, Legend, looks_blurred, void_among
 
 # An unknown value with this share of the foreground is a class, and no figure would be fair.
 _WHOLE_CLASS = 0.1
@@ -57,7 +57,10 @@ class Reader:
             classes[is_left_out[places]] = IGNORED
             self._moved.update(unknown)
             self._blurred.update(pixels)
-            self._settled.update(blur.settled(mask.codes, self._contrast))
+            if mask.is_jpeg and max(legend.codes) < FEWEST_GREYS:
+                self._settled.update(blur.wider_than_ripples(mask.codes))
+            else:
+                self._settled.update(blur.settled(mask.codes, self._contrast))
         else:
             joined = blur.counts_of(mask.codes[blur.joined(mask.codes)]) if unknown else {}
             for code, count in unknown.items():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.console import warn
+from capsjax.console import counted, warn
 from capsjax.data.formats import masks
 from capsjax.data.labelled import listed
 from capsjax.data.patches import IGNORED
@@ -18,8 +18,10 @@ Read = Callable[[Iterable[int]], Iterable[tuple[str, masks.Mask]]]
 
 _MARKERS = {250, 254, 255, 999, 9999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1}
 _VOC_BORDER, _VOC_CLASSES = masks.COLOUR + 0xE0E0C0, 21
-_FEWEST_GREYS = 32
+FEWEST_GREYS = 32
 _SAMPLED_MASKS, _MANY_MASKS, _LARGEST_SPECK = 16, 10, 4
+# By its `_leap`, 255 is a grey level, then one if it is drawn as regions, then a doubt, then void.
+_GREY_LEAP, _SOLID_LEAP, _VOID_LEAP = 2.5, 5, 8
 
 
 class Legend(NamedTuple):
@@ -77,16 +79,14 @@ def legend_of(read: Read, count: int, wishes: Wishes) -> Legend:
     void -= {code for code in void if names[code] == wishes.background}
     names = {k: x for k, x in names.items() if k not in void and x not in wishes.ignored}
     if not wishes.classes and not is_blurred:
-        if 255 in void and "255" not in wishes.ignored:
-            _check_is_no_foreground(names, holders)
         if wishes.named_classes and all(name.isdigit() for name in names.values()):
             names = {k: x for k, x in names.items() if int(x) < wishes.named_classes}
-        for code in [x for x in names if len(holders[x]) == 1 and count >= _MANY_MASKS]:
-            if pixels[code] <= _LARGEST_SPECK and code - 1 not in pixels:
-                del names[code]
-            else:
-                where = holders[code][0]
-                warn(f"The value {names[code]} is in only one mask, {where}, but is a class.")
+        if 255 in pixels and "255" not in (*wishes.ignored, wishes.background):
+            if 255 in void:
+                _check_is_no_foreground(names, holders)
+            _check_is_void_or_class(pixels, names, (mask.codes for _, mask in read(range(count))))
+        if count >= _MANY_MASKS:
+            names = _without_specks(names, pixels, holders)
     if not 1 < len(names) < IGNORED:
         raise CapsjaxError(
             f"The training masks have the values {listed(names.values())}. They need from 2 to "
@@ -111,6 +111,8 @@ def void_among(codes: Collection[float], palette: tuple[int, ...] = ()) -> set[f
         others = [code for code in codes if code != _VOC_BORDER]
         is_voc = len(others) > 1 and not (masks.channels(np.array(others)) % 64).any()
         return {_VOC_BORDER} if is_voc else set()
+    if _leap(list(numbers.values())) >= _VOID_LEAP:
+        return {code for code in marked if not 0 <= numbers[code] < 255}
     # No grey level of 8 bits is as far out as these.
     marked = {code for code in marked if not 0 <= numbers[code] <= 255}
     others = [number for code, number in numbers.items() if code not in marked]
@@ -126,10 +128,10 @@ def looks_blurred(
     if _is_a_faint_ripple(others, pixels):
         pairs = [(blur.joined(x)[np.isin(x, others)]) for x in sample]
         return bool(np.concatenate(pairs).mean() < 0.5)
-    if len(pixels) < 4 or (_are_indices(pixels) and max(pixels) < _FEWEST_GREYS):
+    if len(pixels) < 4 or (_are_indices(pixels) and max(pixels) < FEWEST_GREYS):
         return False
     rest = pixels.keys() - void_among(pixels, palette)
-    if len(rest) < len(pixels) and max(rest) < max(_FEWEST_GREYS, min(1.25 * len(rest), 220)):
+    if len(rest) < len(pixels) and max(rest) < max(FEWEST_GREYS, min(1.25 * len(rest), 220)):
         return False  # blur would fill the gap between these indices and their void
     found = list(sample)
     values = {code for codes in found for code in np.unique(codes).tolist()}
@@ -149,33 +151,64 @@ def _are_indices(numbers: Collection[float]) -> bool:
     return max(numbers) < min(max(_VOC_CLASSES, 4 * len(numbers)), 250)
 
 
+def _leap(numbers: Collection[float]) -> float:
+    """How far 255 is above two or more other bytes, in their mean steps from 0. Else it is 0."""
+    others = [number for number in numbers if 0 <= number != 255]
+    if 255 not in numbers or len(others) < 2 or max(others) > 255:
+        return 0
+    return (255 - max(others)) * np.count_nonzero(others) / max(others)
+
+
 def _under_the_blur(read: Read, count: int, pixels: blur.Counts, has_jpeg: bool) -> blur.Counts:
     """The real values, with their pixels. There are none if these are class indices after all."""
     contrast, top = blur.contrast_of(pixels), masks.channels(np.array(list(pixels))).max()
-    every = (mask.codes for _, mask in read(range(count)))
-    if has_jpeg and top < _FEWEST_GREYS:  # the ripples are as large as the steps between classes
-        strays = blur.strays(every, 1 / blur.NEAR + 1)
-        return {code: n for code, n in pixels.items() if code not in strays}
-    settled = collections.Counter[float]()
-    for codes in every:
-        settled.update(blur.settled(codes, contrast))
+    if has_jpeg and top < FEWEST_GREYS:
+        return _indices_under_jpeg(read, count, pixels)
+    settled, is_smooth = collections.Counter[float](), not has_jpeg
+    for _, mask in read(range(count)):
+        settled.update(blur.settled(mask.codes, contrast))
+        is_smooth = is_smooth and blur.steepest(mask.codes) < contrast / 2
+    could_be_indices = _are_indices(pixels) and not is_smooth
     real = blur.peaks(settled, pixels, contrast)
     if real and max(pixels) >= masks.COLOUR:
         real = dict(blur.by_hue(real, pixels, contrast))
     white = 1 if contrast == 1 else 255
-    if list(real) == [0] and max(pixels) < 1.25 * white and not _are_indices(pixels):
-        real |= {white: 0} if top > white / 2 else {}  # its objects are too thin to have an inside
+    if real and white / 2 < max(pixels) < 1.25 * white and not could_be_indices:
+        is_worn = is_smooth and _is_a_summit(max(real), pixels, contrast)
+        if is_worn or list(real) == [0]:  # its objects are too thin to have an inside
+            real = {x: n for x, n in real.items() if not _is_a_summit(x, pixels, contrast)}
+            real[white] = 0
     if len(real) > 1:
         is_near = blur.distances(list(pixels), list(real)).min(1) <= blur.NEAR * contrast
         brightest = masks.channels(np.array(list(real))).max()
         if np.average(is_near, weights=list(pixels.values())) > 0.5 and brightest > top / 2:
             return real
-    if not has_jpeg and (_are_indices(pixels) or len(pixels) < _FEWEST_GREYS):
+    if not has_jpeg and (could_be_indices or len(pixels) < FEWEST_GREYS):
         return {}
     raise CapsjaxError(
         f"The training masks have {len(pixels):,} different values, which do not gather into "
         "classes. Name those that are classes, as with --mask_values=0,255."
     )
+
+
+def _is_a_summit(code: float, pixels: blur.Counts, contrast: float) -> bool:
+    """Whether smoothing wore small objects down to this. A class's own value would stand out."""
+    near = [n for other, n in pixels.items() if abs(other - code) <= blur.NEAR * contrast]
+    return 0 < code < max(pixels) and pixels.get(code, 0) < max(near, default=0)
+
+
+def _indices_under_jpeg(read: Read, count: int, pixels: blur.Counts) -> blur.Counts:
+    """JPEG's ripples are as large as the steps between these, but are narrow and fairly rare."""
+    strays = blur.strays((mask.codes for _, mask in read(range(count))), 1 / blur.NEAR + 1)
+    inner = collections.Counter[float]()
+    for _, mask in read(range(count)):
+        inner.update(blur.wider_than_ripples(mask.codes))
+    _, *foreground = sorted(pixels, key=pixels.__getitem__, reverse=True)
+    for code in foreground:
+        beside = max(pixels[other] for other in foreground if abs(other - code) <= 3)
+        if inner[code] < pixels[code] / 10 and pixels[code] < beside / 4:
+            strays.add(code)
+    return {code: n for code, n in pixels.items() if code not in strays}
 
 
 def _given(
@@ -199,6 +232,43 @@ def _check_is_no_foreground(names: dict[float, str], holders: dict[float, list[s
             "--mask_threshold=0 if 1 and 255 are one class, --mask_values=0,1,255 if they are "
             "two, or --ignore_labels=255 if that marks pixels with no label."
         )
+
+
+def _check_is_void_or_class(
+    pixels: blur.Counts, names: dict[float, str], every: Iterable[np.ndarray]
+) -> None:
+    """Refuses a 255 that could as well be either. `every` mask is read only if that could tell."""
+    leap = _leap(pixels)
+    if leap >= _VOID_LEAP:  # unless it is the white ground of some dark greys
+        is_ground = 0 not in pixels and pixels[255] == max(pixels.values())
+        is_clear = not is_ground or _are_indices(names)
+    elif leap <= _GREY_LEAP or 255 not in names:
+        is_clear = True
+    else:
+        inner = (np.count_nonzero(codes[blur.inside(codes, 3)] == 255) for codes in every)
+        is_clear = leap <= _SOLID_LEAP and int(sum(inner)) > pixels[255] / 4
+    if not is_clear:
+        others = [names[code] for code in sorted(names) if code != 255]
+        raise CapsjaxError(
+            f"The masks have 255 far above their other values, {listed(others)}.\nPass "
+            "--ignore_labels=255 if it marks pixels with no label, or "
+            f"--mask_values={','.join(others)},255 if it is a class."
+        )
+
+
+def _without_specks(
+    names: dict[float, str], pixels: blur.Counts, holders: dict[float, list[str]]
+) -> dict[float, str]:
+    """A value in only one mask is a class, unless it is a few pixels and follows no other."""
+    lone = [code for code in sorted(names) if len(holders[code]) == 1]
+    specks = [code for code in lone if pixels[code] <= _LARGEST_SPECK and code - 1 not in pixels]
+    if rare := [code for code in lone if code not in specks]:
+        warn(
+            f"{counted(len(rare), 'class is', 'classes are')} in only one mask: "
+            f"{listed(names[code] for code in rare)}. See {holders[rare[0]][0]} for "
+            f"{names[rare[0]]}."
+        )
+    return {code: name for code, name in names.items() if code not in specks}
 
 
 def _background(names: dict[float, str], pixels: blur.Counts, given: str | None) -> float:

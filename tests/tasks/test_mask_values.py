@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from capsjax.data.formats import masks
@@ -27,6 +27,15 @@ def discs(classes, count=8):
     return found
 
 
+def squares(values, side=12):
+    random, found = np.random.default_rng(0), np.zeros((20, 48, 48), np.uint8)
+    for mask in found:
+        for value in values:
+            row, column = random.integers(0, 48 - side, 2)
+            mask[row : row + side, column : column + side] = value
+    return found
+
+
 def jpeg(values, quality=85):
     Image.fromarray(values).save(buffer := io.BytesIO(), "JPEG", quality=quality)
     return np.asarray(Image.open(buffer))
@@ -36,16 +45,17 @@ def resized(values, side, how=Image.BILINEAR):
     return np.asarray(Image.fromarray(values).resize((side, side), how))
 
 
-def legend(arrays, **wishes):
+def legend(arrays, is_jpeg=False, **wishes):
     def read(places):
-        return ((f"mask {k}", masks.read(arrays[k], 2)) for k in places)
+        return ((f"mask {k}", masks.read(arrays[k], 2)._replace(is_jpeg=is_jpeg)) for k in places)
 
     return legend_of(read, len(arrays), Wishes(**wishes))
 
 
-def numbered(legend, arrays, ignored=()):
+def numbered(legend, arrays, ignored=(), is_jpeg=False):
     reader = Reader(legend, ignored, is_given=False)
-    found = np.stack([reader.numbered("a mask", masks.read(x, 2)) for x in arrays])
+    every = (masks.read(x, 2)._replace(is_jpeg=is_jpeg) for x in arrays)
+    found = np.stack([reader.numbered("a mask", x) for x in every])
     reader.account_for_strays()
     return found
 
@@ -56,6 +66,9 @@ def numbered(legend, arrays, ignored=()):
         [0, 1, 255],
         [0, 1, 2, 255],
         [0, 15, 255],
+        [0, 7, 8, 11, 26, 33, 255],
+        [0, 10, 20, 30, 40, 255],
+        [0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 100, 255],
         [0, 1, 2, -1],
         [0, 255, -1],
         [0, 1, 65535],
@@ -79,7 +92,10 @@ def test_the_border_of_a_palette_is_void():
 
 @pytest.mark.parametrize(
     "values",
-    [[0, 255], [0, 128, 255], [0, 50, 100, 255], [-1, 1], [0, 65535], [0, 0.5, 1]],
+    [
+        *([0, *greys, 255] for greys in [(), (128,), (85, 170), (50, 100), (29, 76, 150)]),
+        *([-1, 1], [0, 65535], [0, 0.5, 1]),
+    ],
     ids=str,
 )
 def test_among_grey_levels_it_is_a_class(values):
@@ -98,6 +114,67 @@ def test_a_foreground_that_is_1_or_255_by_the_file_is_a_doubt():
     with pytest.raises(CapsjaxError, match="--mask_threshold=0"):
         legend(arrays)
     assert legend(arrays, ignored=["255"]).codes == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "border"), [([0, 50, 100], 255), ([0, 20, 60, 255], 0), ([255, 10, 20, 30], 255)]
+)
+def test_a_255_that_could_be_void_or_a_class_is_a_doubt(values, border):
+    arrays, others = np.array(values)[discs(len(values))], sorted({*values} - {255})
+    arrays[:, :2] = border
+    every = [*map(str, others), "255"]
+    with pytest.raises(
+        CapsjaxError, match=f"--ignore_labels=255 .*--mask_values={','.join(every)}"
+    ):
+        legend(arrays)
+    assert sorted(legend(arrays, ignored=["255"]).codes) == others
+    assert sorted(legend(arrays, classes=every).codes) == [*others, 255]
+
+
+def test_the_classes_that_are_in_only_one_mask_share_a_warning(monkeypatch):
+    monkeypatch.setattr("capsjax.tasks.mask_values.warn", (said := []).append)
+    arrays = discs(2, 30)
+    arrays[:, :3, :3] = np.arange(2, 32)[:, None, None]
+    assert len(legend(arrays).codes) == 32
+    (line,) = said
+    assert line.startswith("30 classes are in only one mask: ") and len(line) < 120
+
+
+@pytest.mark.parametrize("quality", [75, 90, 100])
+@pytest.mark.parametrize("values", [(1,), (1, 2), (1, 2, 3, 4)], ids=str)
+def test_the_overshoots_of_jpeg_are_no_class_indices(values, quality, monkeypatch):
+    monkeypatch.setattr("capsjax.tasks.mask_reading.warn", pytest.fail)
+    found = legend(arrays := [jpeg(x, quality) for x in squares(values)], is_jpeg=True)
+    assert found.codes == (0, *values)
+    assert numbered(found, arrays, is_jpeg=True).max() == max(values)
+
+
+def test_an_unknown_index_in_jpeg_is_refused():
+    arrays = [jpeg(x) for x in squares([1, 2])]
+    with pytest.raises(CapsjaxError, match="--ignore_labels='2'"):
+        numbered(Legend((0, 1), is_blurred=True), arrays, is_jpeg=True)
+
+
+def test_a_rare_class_in_jpeg_is_no_overshoot():
+    arrays = squares([1], 24)
+    arrays[:3, 3:13, 3:13] = 2
+    assert legend([jpeg(x, 90) for x in arrays], is_jpeg=True).codes == (0, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "side", "sigma"), [(255, 12, 3), (255, 12, 5), (255, 8, 2), (200, 20, 2)]
+)
+@pytest.mark.parametrize("objects", [1, 2])
+def test_smoothing_does_not_change_a_class_value(value, side, sigma, objects):
+    crisp = (Image.fromarray(x) for x in squares([value] * objects, side))
+    arrays = [np.asarray(x.filter(ImageFilter.GaussianBlur(sigma))) for x in crisp]
+    assert legend(arrays).codes == (0, value)
+
+
+def test_a_grey_class_outlasts_smoothing_that_spares_white():
+    crisp = (Image.fromarray(x) for x in squares([128, 255], 20))
+    arrays = [np.asarray(x.filter(ImageFilter.GaussianBlur(3))) for x in crisp]
+    assert legend(arrays).codes == (0, 128, 255)
 
 
 def test_specks_make_no_class_and_no_void():
