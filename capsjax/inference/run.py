@@ -28,6 +28,7 @@ from capsjax.registry import restored
 from capsjax.routing import Routed
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs
+from capsjax.storage.splits import StoredSplits
 from capsjax.tasks import TASKS, Predictions, TaskKind
 from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.uncertainty import Scored, Trials
@@ -168,6 +169,10 @@ class Run:
             Scored.of(task, metrics, kept, groups if len(groups) else None),
             targets,
         )
+
+    def splits_of_its_data(self) -> StoredSplits | None:
+        """The split of each example, if the run was trained on a user's data."""
+        return self._reader.stored_splits({})
 
     def draw(self, poses: np.ndarray | None, labels: np.ndarray) -> np.ndarray:
         """The decoder's drawings, valued 0 to 1, of the capsules `labels` of `[..., J, E]`."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from capsjax.config import Settings
-from capsjax.console import counted, say
+from capsjax.console import counted, say, warn
 from capsjax.data.catalog import DATASETS
 from capsjax.data.decoding import Decoded
 from capsjax.data.formats import idx
@@ -23,7 +23,7 @@ from capsjax.inputs import Input
 from capsjax.order import example_indices
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
-from capsjax.storage.splits import StoredSplits, Survey
+from capsjax.storage.splits import LEARNT, StoredSplits, Survey
 from capsjax.tasks import TaskKind
 from capsjax.tasks.dividing import read_all
 
@@ -55,11 +55,17 @@ class SplitReader:
             raise CapsjaxError(f"The split must be one of {', '.join(CHOICES)}, not {split}.")
         self.input.scale  # noqa: B018 (it refuses a run that cannot read files)
         config, labelled = self._examples_at(source)
-        stored = None if split == "all" else self._stored_splits(source)
+        stored = None if split == "all" else self.stored_splits(source)
         # The split in which the data bring the examples that are asked for, if they do.
         marks = ("test", "validation") if split in (None, "test") and stored else (split,)
         marked = next((x for x in marks if x in labelled.splits), None)
         if not stored:
+            is_own = self._made_its_splits and self._is_where_it_trained(config)
+            if is_own and split != "all" and "test" not in labelled.splits:
+                raise CapsjaxError(
+                    "These are the run's own data, but they have changed, so the examples that it "
+                    "held out cannot be told from the others. To score them all, pass --split=all."
+                )
             split = split or next(
                 (x for x in ("test", "validation") if x in labelled.splits), "all"
             )
@@ -76,7 +82,7 @@ class SplitReader:
 
     def is_as_trained(self, source: Settings) -> bool:
         """Whether the flags in `source` lead to the run's own examples, wherever they now lie."""
-        (config, labelled), stored = self._examples_at(source), self._stored_splits(source)
+        (config, labelled), stored = self._examples_at(source), self.stored_splits(source)
         found = self._decoded(labelled, config).checksums
         return bool(stored and np.isin(stored.checksums(SPLITS), found).all())
 
@@ -107,7 +113,7 @@ class SplitReader:
 
     def _are_learnt(self, decoded: Decoded, stored: StoredSplits, own: np.ndarray) -> np.ndarray:
         """Copies of what the run learnt from, and new examples of the same patients."""
-        splits = SPLITS if self.tests_none_of_its_own else SPLITS[:2]
+        splits = (*LEARNT, "test") if self.tests_none_of_its_own else LEARNT
         are_copies = np.isin(decoded.checksums, stored.checksums(splits))
         known = {group_name(x.get("group", "")) for x in stored.lines if x["split"] in splits} - {
             ""
@@ -115,16 +121,29 @@ class SplitReader:
         are_related = [group_name(name) in known for name in decoded.labelled.groups]
         return are_copies | ((own == "") & np.array(are_related or [False]))
 
-    def _stored_splits(self, source: Settings) -> StoredSplits | None:
+    def stored_splits(self, source: Settings) -> StoredSplits | None:
+        """The run's splits of a user's data. `source` may say where those data now are."""
+
         def surveys() -> Iterator[Survey]:
-            for place in ({}, source):
+            for place in ({}, source) if source else ({},):
                 with contextlib.suppress(CapsjaxError):
                     config, labelled = self._examples_at(place)
                     settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
                     yield read_all(labelled, settings, self.input, self.task).survey
 
-        directory = self.details.get("directory")
-        return RunDirectory(directory).read_splits(surveys()) if directory else None
+        if not self._made_its_splits:
+            return None
+        found = RunDirectory(self.details["directory"]).read_splits(surveys())
+        if not found:
+            warn(
+                f"The data of the run in {self.details['directory']} have changed or moved, so the "
+                "examples that it learnt from cannot be told. Any of them flatters a figure."
+            )
+        return found
+
+    @property
+    def _made_its_splits(self) -> bool:
+        return "directory" in self.details and "split_seed" in self.task.settings
 
     def _examples_at(self, source: Settings) -> tuple[SourceConfig, Labelled]:
         given = SourceConfig().override(**source)
@@ -162,9 +181,12 @@ class SplitReader:
         trained, unset = SourceConfig.from_dict(self.task.settings), SourceConfig()
         names = (name for name in _AS_IN_TRAINING if getattr(given, name) == getattr(unset, name))
         given = given.override(**{name: getattr(trained, name) for name in names})
-        places = (x and str(as_path(x)) for x in (given.data_dir, given.labels))
-        is_same_place = (*places,) == (trained.data_dir, trained.labels)
+        is_same_place = self._is_where_it_trained(given)
         return given.override(group_column=trained.group_column) if is_same_place else given
+
+    def _is_where_it_trained(self, config: SourceConfig) -> bool:
+        places = {"data_dir": config.data_dir, "labels": config.labels}
+        return all((x and str(as_path(x))) == self.task.settings.get(k) for k, x in places.items())
 
     def _found(self, config: SourceConfig) -> Labelled:
         options = config.reading(self.task.settings, self.task.class_names)

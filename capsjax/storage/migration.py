@@ -105,10 +105,12 @@ def _flags_in(line: str | None, config: Stored) -> list[str]:
 
 
 def _absolute(path: str, directory: epath.Path, config: Stored) -> str:
-    """The path was stored as it was typed, most likely here or in a folder above the run."""
+    """The path was stored as it was typed, most likely in a folder above the run, or here."""
     if is_remote(path):
         return path
-    starts = [os.getcwd(), *([] if is_remote(directory) else map(str, directory.parents))]
+    has_a_name = os.path.basename(os.path.normpath(path)) not in (".", "..")
+    above = map(str, directory.parents) if has_a_name and not is_remote(directory) else ()
+    starts = [*above, os.getcwd()]
     starts += [os.path.join(x, config["data_dir"]) for x in starts if config.get("data_dir")]
     places = [os.path.abspath(os.path.join(x, os.path.expanduser(path))) for x in starts]
-    return next(filter(os.path.exists, places), places[0])
+    return next(filter(os.path.exists, places), os.path.abspath(path))

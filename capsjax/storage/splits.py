@@ -14,7 +14,9 @@ from capsjax.storage.files import read_file, write_file
 
 FILE = "splits.jsonl"
 SPLITS = ("train", "validation", "test")
-UNUSED = "unused"
+UNUSED, EARLIER = "unused", "earlier"
+LEARNT = ("train", "validation", EARLIER)
+"""The examples that shaped the model, here or in a run that it started from. No test has them."""
 Places = dict[str, np.ndarray]
 """The indices of each split's examples, in the order in which they are used."""
 
@@ -83,12 +85,26 @@ class StoredSplits:
     def lines_of(self, checksums: np.ndarray) -> list[dict[str, Any]]:
         """Each example's line, or an empty one if it is new. Copies get theirs in turn."""
         waiting = collections.defaultdict(list)
-        for line in reversed(self.lines):
+        for line in (x for x in reversed(self.lines) if x["split"] != EARLIER):
             waiting[int(line["checksum"], 16)].append(line)
         return [waiting[x].pop() if waiting[x] else {} for x in checksums.tolist()]
 
-    def checksums(self, splits: Collection[str] = SPLITS[:2]) -> np.ndarray:
-        """By default, of the examples that shaped the model, and so may be in no test of it."""
+    def holds(self, survey: Survey, splits: Collection[str]) -> np.ndarray:
+        """Whether each example is in these splits. A file is known at any size, by its path."""
+        files = {x["example"] for x in self.lines if x["split"] in splits and "/" in x["example"]}
+        by_name = np.array([name in files for name in survey.names])
+        return by_name | np.isin(survey.checksums, self.checksums(splits))
+
+    def after(self, source: "StoredSplits | None", splits: Collection[str] = LEARNT) -> Self:
+        """With the examples in these splits of `source`, as those of an earlier run."""
+        lines = (x for x in (source.lines if source else ()) if x["split"] in splits)
+        kept = (
+            {k: x[k] for k in x.keys() - {"position", "fold"}} | {"split": EARLIER} for x in lines
+        )
+        return type(self)([*self.lines, *(dict(sorted(x.items())) for x in kept)])
+
+    def checksums(self, splits: Collection[str] = LEARNT) -> np.ndarray:
+        """Those of the examples in these splits."""
         found = [int(line["checksum"], 16) for line in self.lines if line["split"] in splits]
         return np.array(found, np.uint64)
 

@@ -23,6 +23,7 @@ from capsjax.training import parallel
 
 SEVERAL = "study"
 """The name of such a directory, which keeps it apart from that of a single run."""
+_OF_THE_LENGTH = ("steps", "checkpoint_every", "spread_steps")
 _ONE_RUN = {"seeds": 1, "baseline": False}
 
 
@@ -44,8 +45,6 @@ def run_evidence(request: Request[OwnConfig]) -> dict[str, Any]:
     stored = request.stored or {}
     place = RunDirectory(request.directory).path / stored["main_run"] if "runs" in stored else None
     first = make_plan(request.variant(place, **_ONE_RUN, fold=data.fold or (data.folds and 1)))
-    if first.task.test is first.task.validation:
-        raise CapsjaxError("A study compares figures of a test split. Raise --test_fraction.")
     whole = dataclasses.replace(request, study=dataclasses.replace(request.study, name=SEVERAL))
     whole = whole.supplying(first.request.supplied)
     whole = dataclasses.replace(whole, workdir=whole.directory_for(first.task.data_fingerprint))
@@ -84,9 +83,10 @@ def run_evidence(request: Request[OwnConfig]) -> dict[str, Any]:
         result = _result(whole.config, pools)
         parallel.from_leader(lambda: directory.write_config(whole.description(**details)))
         draw = _drawing(directory, pools, first.data.dataset.test, details["task"])
-        record(directory, result, draw if whole.config.output.figures else None)
+        named = _renamed(result, "test_", first.task.prefix)
+        record(directory, named, draw if whole.config.output.figures else None)
     _say_result(result, pools[0], directory)
-    return result | kept_warnings()
+    return named | kept_warnings()
 
 
 def _has_folds(config: OwnConfig) -> bool:
@@ -118,21 +118,36 @@ def _train(
     own = request.variant(directory.path / slot.name, **_ONE_RUN, **slot._asdict())
     if own.stored and not (plan and plan.request.stored):
         plan = None
-    plan = plan or make_plan(own, _sibling(directory, slot) if request.stored else None)
+    plan = plan or (_like_the_others(own, slot, directory) if request.stored else make_plan(own))
     plan = plan._replace(request=dataclasses.replace(plan.request, workdir=own.workdir))
     test = plan.data.dataset.test
+    if slot.fold and plan.task.test is plan.task.validation:
+        raise CapsjaxError(
+            f"The run of --init_from learnt all of fold {slot.fold}. Pass fewer --folds."
+        )
     finished = train_plan(plan)
     for warning in finished.result.get("warnings", []):  # those of a run that finished earlier
         warn(warning)
     scored = plan.learner.scored(finished.measure(test), plan.data.test_groups)
-    return Member(slot.name, slot.fold, finished.result, scored, labels_of(test))
+    result = _renamed(finished.result, plan.task.prefix, "test_")
+    return Member(slot.name, slot.fold, result, scored, labels_of(test))
 
 
-def _sibling(directory: RunDirectory, slot: _Slot) -> RunDirectory | None:
-    """A run of the study that has begun, and that is of the same fold if any is."""
+def _like_the_others(request: Request[Any], slot: _Slot, directory: RunDirectory) -> Plan:
+    """The plan of a run in a stored study, with the splits and the choices of those begun."""
     runs = (RunDirectory(directory.path / name) for name in directory.require_config()["runs"])
-    begun = [(stored["config"]["fold"], run) for run in runs if (stored := run.read_config())]
-    return min(begun, key=lambda each: each[0] != slot.fold, default=(0, None))[1]
+    begun = [(stored["config"], run) for run in runs if (stored := run.read_config())]
+    begun.sort(key=lambda each: each[0]["fold"] != slot.fold)
+    if same := next((config for config, _ in begun if config["model"] == slot.model), None):
+        own = () if same["fold"] == slot.fold else _OF_THE_LENGTH  # which follow from its examples
+        kept = {name: x for name, x in request.study.lent(same).items() if name not in own}
+        request = request if request.stored else request.supplying(kept)
+    return make_plan(request, begun[0][1] if begun else None)
+
+
+def _renamed(result: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    """Without a test split, the figures that a study pools are those of validation."""
+    return {name.replace(old, new): x for name, x in result.items()}
 
 
 def _result(config: OwnConfig, pools: list[Pool]) -> dict[str, Any]:

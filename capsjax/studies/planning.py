@@ -244,13 +244,11 @@ def _of_the_data(settings: Settings) -> Settings:
 def _read(config: OwnConfig, source: Run | None, like: RunDirectory | None) -> OwnData:
     """The data, with their input and task fitted to them, or else as the run `like` has those."""
     settings = {**config.to_dict(), **config.kinds.entry_options}
-    theirs, earlier, seen = source.input if source else None, None, None
-    if source and (splits := RunDirectory(source.details["directory"]).read_splits()):
-        seen = splits.checksums()
+    theirs, splits, earlier = source and source.input, source and source.splits_of_its_data(), None
     if like:
         run = rebuild(like.require_config(), {})
         earlier = Earlier(like, run.input, run.task, run.config["fold"] == config.data.fold)
-    data = load_own(config.data, settings, source=theirs, seen=seen, earlier=earlier)
+    data = load_own(config.data, settings, source=theirs, source_splits=splits, earlier=earlier)
     if earlier and earlier.has_same_splits:
         return data
     input = data.input.fitted(data.dataset.train, config.augmentation, theirs)

@@ -72,13 +72,14 @@ def known(config: Config, settings: Settings) -> dict[str, Any]:
     return {name: x for name, x in settings.items() if name in names}
 
 
-def with_absolute_paths(config: Config, typed: Settings) -> dict[str, Any]:
-    """The settings, each path meaning the same from any folder. `labels` may be in `data_dir`."""
+def with_absolute_paths(config: Config, typed: Settings, data_dir: Any) -> dict[str, Any]:
+    """The settings, each path meaning the same from any folder. `labels` may be in the data."""
     paths = {x.name for x, _ in config.options(unchosen=True) if x.metadata.get("is_path")}
     found = {name: os.fspath(x) for name, x in typed.items() if x and name in paths}
     local = {name: str(as_path(x)) for name, x in found.items() if not is_remote(x)}
-    if "labels" in local and "data_dir" in found and not os.path.exists(local["labels"]):
-        within = as_path(found["data_dir"]) / found["labels"]
+    data_dir = found.get("data_dir", data_dir)
+    if "labels" in local and data_dir and not os.path.exists(local["labels"]):
+        within = as_path(data_dir) / found["labels"]
         local["labels"] = str(within) if within.exists() else local["labels"]
     return {**typed, **found, **local}
 

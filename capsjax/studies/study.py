@@ -62,9 +62,11 @@ class Study(Generic[C]):
         Raises:
             CapsjaxError: if any of them conflicts with that run.
         """
-        given = with_absolute_paths(self.config(), given)
         workdir = os.fspath(workdir) if workdir else None
         stored = self.run_in(workdir)
+        given = with_absolute_paths(
+            self.config(), given, stored and stored["config"].get("data_dir")
+        )
         if not stored:
             if (preset := preset or DEFAULT_PRESET) not in self.presets:
                 names = ", ".join(self.presets)

@@ -15,7 +15,7 @@ from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.storage.directory import RunDirectory
-from capsjax.storage.splits import Places, Survey, places_in
+from capsjax.storage.splits import LEARNT, SPLITS, Places, StoredSplits, Survey, places_in
 from capsjax.tasks.base import TaskKind
 
 
@@ -69,9 +69,12 @@ def fingerprint(decoded: Decoded, kind: TaskKind, targets: np.ndarray, places: P
 
 
 def new_splits(
-    survey: Survey, config: OwnDataConfig, folds: np.ndarray | None = None
+    survey: Survey, config: OwnDataConfig, folds: np.ndarray | None, source: StoredSplits | None
 ) -> tuple[Places, np.ndarray | None]:
-    """The splits, and each example's fold if there are any. `folds` are a study's own."""
+    """The splits, and each example's fold if there are any.
+
+    `folds` are a stored study's own, and `source` is of the run that this one starts from.
+    """
     if config.reading().grouped_by and not survey.groups:
         raise CapsjaxError(
             "--group_column names a column of a table, or an array, and these data have neither. "
@@ -89,7 +92,32 @@ def new_splits(
         "test": config.test_fraction,
     }
     places = splitting.held_out(survey, units, seed, shares)
+    if source:
+        places = _following(source, survey, units, places, config)
     return places | {"train": places["train"][: config.train_examples]}, folds
+
+
+def _following(
+    source: StoredSplits, survey: Survey, units: np.ndarray, places: Places, config: OwnDataConfig
+) -> Places:
+    """What that run learnt from is not tested, and what it tested is not learnt from."""
+    is_learnt = np.isin(units, units[source.holds(survey, LEARNT)])
+    if config.folds and is_learnt.mean() > 0.5:
+        raise CapsjaxError(
+            "The run of --init_from learnt from most of these examples, so folds of them would be "
+            "no test. Leave out one of the two flags."
+        )
+    is_tested = np.isin(units, units[source.holds(survey, ["test"])]) & ~is_learnt
+    may_move = np.array(survey.splits) == "train"
+    splits = np.full(len(units), "", object)
+    for split, indices in places.items():
+        splits[indices] = split
+    if not config.folds and (may_move & (splits == "test")).any():
+        splits[may_move & is_tested] = "test"
+    splits[is_learnt & (splits == "test")] = ""
+    splits[may_move & (splits == "")] = "train"
+    order = np.concatenate([*places.values()])
+    return {split: order[splits[order] == split] for split in places}
 
 
 def stored_splits(survey: Survey, directory: RunDirectory) -> tuple[Places, np.ndarray | None]:
@@ -98,7 +126,7 @@ def stored_splits(survey: Survey, directory: RunDirectory) -> tuple[Places, np.n
     lines = stored.lines_of(survey.checksums) if stored else []
     places, new = places_in(lines), [k for k, line in enumerate(lines) if not line]
     learnt = len(places["train"]) + len(places["validation"])
-    if not stored or learnt < len(stored.checksums()):
+    if not stored or learnt < len(stored.checksums(SPLITS[:2])):
         raise _other_data(directory, "some of its examples have changed or gone")
     if added := [k for k in new if survey.splits[k] != "test"]:
         raise _other_data(directory, f"{survey.names[added[0]]} is new")

@@ -23,7 +23,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input, input_for
 from capsjax.registry import restored
 from capsjax.storage.directory import RunDirectory
-from capsjax.storage.splits import Places, StoredSplits, Survey
+from capsjax.storage.splits import EARLIER, Places, StoredSplits, Survey
 from capsjax.tasks import dividing
 from capsjax.tasks.base import TASKS, TaskKind
 from capsjax.tasks.classification import THRESHOLD, ClassificationTask
@@ -66,7 +66,7 @@ def load_own(
     settings: Settings | None = None,
     *,
     source: Input | None = None,
-    seen: np.ndarray | None = None,
+    source_splits: StoredSplits | None = None,
     earlier: Earlier | None = None,
 ) -> OwnData:
     """Reads and splits the data.
@@ -75,7 +75,7 @@ def load_own(
         config: where they are, and how to split them.
         settings: may name the `task`, the `input` and their options.
         source: the input of the run that this one starts from.
-        seen: the checksums of the examples that that run learnt from. They are in no test.
+        source_splits: that run's. What it learnt from is in no test.
         earlier: a run whose reading and splits to keep.
     """
     settings = settings or {}
@@ -95,15 +95,20 @@ def load_own(
     decoded, kind, targets, survey = dividing.read_all(labelled, config, input, kind)
     places, folds = dividing.stored_splits(survey, earlier.directory) if earlier else ({}, None)
     if not (earlier and earlier.has_same_splits):
-        places, folds = dividing.new_splits(survey, config, folds)
-    places, copies = _without_copies(survey, places, seen)
-    splits = StoredSplits.of(survey, places, folds)
+        places, folds = dividing.new_splits(survey, config, folds, source_splits)
+    splits = StoredSplits.of(survey, places, folds).after(source_splits)
+    if earlier and not source_splits:
+        splits = splits.after(earlier.directory.read_splits(), [EARLIER])
+    # A test split that the data bring may have grown by copies since it was stored.
+    is_copy = np.isin(survey.checksums, splits.checksums())
+    places["test"] = places["test"][~is_copy[places["test"]]]
+    splits = StoredSplits.of(survey, places, folds).after(splits, [EARLIER])
 
     # The models of all the folds must take the same stored examples, to predict together.
     learnt = decoded.labelled.where("train") if config.folds else places["train"]
     decoded = input.encoded(decoded, learnt)
     input = input if earlier else dataclasses.replace(input, **decoded.facts)
-    account = decoded.labelled.passing_over(*copies).account
+    account = decoded.labelled.passing_over(*_left_out(survey, places)).account
     account = dataclasses.replace(account, splits=_origins(decoded.labelled, places, config))
     places["test"] = places["test"][: config.eval_examples]
     train, validation, test = (
@@ -123,22 +128,15 @@ def load_own(
     return OwnData(dataset, input, kind, labelled.layout, account, splits, groups)
 
 
-def _without_copies(
-    survey: Survey, places: Places, seen: np.ndarray | None
-) -> tuple[Places, list[str]]:
-    """The splits, with a test of new examples only, and those that were left out, in words."""
-    learnt = survey.checksums[np.concatenate([places["train"], places["validation"]])]
-    learnt = learnt if seen is None else np.concatenate([learnt, seen])
-    is_copy, tested = np.isin(survey.checksums, learnt), places["test"]
-    places = places | {"test": tested[~is_copy[tested]]}
-    held = np.union1d(tested, np.flatnonzero(np.array(survey.splits) != "train"))
-    left_out = [k for k in np.setdiff1d(held, np.concatenate([*places.values()])) if is_copy[k]]
+def _left_out(survey: Survey, places: Places) -> list[str]:
+    """In words, the examples of a user's own validation or test split that are not used."""
+    held = np.flatnonzero(np.array(survey.splits) != "train")
+    if not len(unused := np.setdiff1d(held, np.concatenate([*places.values()]))):
+        return []
     copies = counted(
-        len(left_out), "held-out example that is a copy", "held-out examples that are copies"
+        len(unused), "held-out example that is a copy", "held-out examples that are copies"
     )
-    return places, [
-        f"{copies} of training examples, such as {survey.names[k]}" for k in left_out[:1]
-    ]
+    return [f"{copies} of training examples, such as {survey.names[unused[0]]}"]
 
 
 def _find(

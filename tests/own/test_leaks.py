@@ -11,7 +11,7 @@ from capsjax.inference import load
 from tests.commands.test_stored_runs import SMALL, examples_in
 from tests.helpers import write_files
 from tests.own.pictures import class_files, encoded, picture, read
-from tests.tasks.commands import result_of, succeed
+from tests.tasks.commands import refusal, result_of, succeed
 
 
 def others(prefix, numbers):
@@ -64,6 +64,9 @@ def test_without_a_test_split_there_is_no_test_figure(command, tmp_path):
     with pytest.raises(CapsjaxError, match="--split=validation"):
         load("run").evaluate()
     assert load("run").evaluate(split="validation")["examples"] == 2
+    flags = ("--data_dir=pets", *SMALL, "--test_fraction=0", "--seeds=2", "--workdir=study")
+    succeed(command, "train", *flags)
+    assert [x for x in result_of("study") if x.endswith("_examples")] == ["validation_examples"]
 
 
 def test_evaluate_scores_what_the_run_held_out(command, tmp_path):
@@ -79,13 +82,19 @@ def test_evaluate_scores_what_the_run_held_out(command, tmp_path):
 
 
 def test_nor_does_what_an_earlier_run_learnt_count(command, tmp_path):
-    train(command, class_files(count=20, prefix="pets/"), tmp_path, "--test_fraction=0.4")
-    flags = ("--data_dir=pets", "--init_from=run", "--split_seed=1", "--test_fraction=0.4")
-    succeed(
-        command, "train", *flags, "--steps=1", "--batch_size=8", "--nofigures", "--workdir=later"
+    train(command, class_files(count=20, prefix="pets/"), tmp_path)
+    flags = ("train", "--steps=1", "--batch_size=8", "--nofigures", "--split_seed=1")
+    succeed(command, *flags, "--data_dir=pets", "--init_from=run", "--image_size=10", "--workdir=b")
+    assert examples_in("b", "test") == examples_in("run", "test")
+    assert len(examples_in("b", "train") | examples_in("b", "validation")) == 36
+    assert "most of these" in refusal(
+        command, *flags, "--data_dir=pets", "--init_from=b", "--folds=2"
     )
-    assert set() < examples_in("later", "test") < examples_in("run", "test")
-    assert load("later").evaluate()["examples"] == len(examples_in("later", "test"))
+
+    write_files(tmp_path, others("new/", range(30, 40)))
+    succeed(command, *flags, "--data_dir=new", "--init_from=run", "--workdir=c")
+    succeed(command, "train", "--workdir=c", "--steps=2")
+    assert load("c").evaluate("pets")["examples"] == 4
 
 
 def test_rows_that_repeat_by_chance_are_no_copies(command, tmp_path):

@@ -17,7 +17,7 @@ from capsjax.training import lifecycle
 from experiments.mnist import STUDY
 from tests.helpers import assert_close, everything
 from tests.release import record
-from tests.tasks.commands import result_of, succeed
+from tests.tasks.commands import refusal, result_of, succeed
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 RECORDED = {
@@ -129,5 +129,17 @@ def test_a_study_goes_on_with_the_folds_that_it_began_with(old, command):
     def split(run, name):
         return {x["example"] for x in RunDirectory(run).read_splits().lines if x["split"] == name}
 
+    assert load(again).config == load(first).config | {"seed": 1, "resize": "stretch"}
     assert result_of(again)["test_fingerprint"] == result_of(first)["test_fingerprint"]
     assert split(second, "test") == split(again, "train") | split(again, "validation")
+
+
+def test_what_it_learnt_stays_out_of_later_tests(old, command):
+    workdir, _ = old("cddcd00-folders")
+    flags = ("--data_dir=data/folders", "--steps=1", "--batch_size=8", "--nofigures")
+    succeed(command, "train", *flags, f"--init_from={workdir}", "--workdir=later")
+    assert result_of("later")["test_examples"] == 3
+    theirs, ours = (load(x).splits_of_its_data().checksums(["test"]) for x in (workdir, "later"))
+    assert set(theirs) == set(ours)
+    next(pathlib.Path("data/folders/cat").iterdir()).unlink()
+    assert "cannot be told from the others" in refusal(command, "evaluate", f"--workdir={workdir}")
