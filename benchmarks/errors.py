@@ -37,8 +37,9 @@ def print_errors() -> None:
             "stored votes": lambda *x: dynamic_routing(compute_votes(*x)).poses,
         },
     )
-    options: Any = {"inverse_temperature": 0.01, "variance_floor": 0.01, "normalize_mass": False}
-    route = functools.partial(em_routing, **options)
+    route = functools.partial(
+        em_routing, inverse_temperature=0.01, variance_floor=0.01, normalize_mass=False
+    )
     _compare(
         "EM routing",
         (normal((32, 72, 16)), normal((72, 8, 4, 4)) / 2),

@@ -95,13 +95,12 @@ class StoredSplits:
         by_name = np.array([name in files for name in survey.names])
         return by_name | np.isin(survey.checksums, self.checksums(splits))
 
-    def after(self, source: "StoredSplits | None", splits: Collection[str] = LEARNT) -> Self:
-        """With the examples in these splits of `source`, as those of an earlier run."""
-        lines = (x for x in (source.lines if source else ()) if x["split"] in splits)
-        kept = (
-            {k: x[k] for k in x.keys() - {"position", "fold"}} | {"split": EARLIER} for x in lines
+    def as_earlier(self, splits: Collection[str]) -> Self:
+        """The examples in these splits, as a run that starts from this one stores them."""
+        lines = (line | {"split": EARLIER} for line in self.lines if line["split"] in splits)
+        return type(self)(
+            [{k: x for k, x in line.items() if k not in ("position", "fold")} for line in lines]
         )
-        return type(self)([*self.lines, *(dict(sorted(x.items())) for x in kept)])
 
     def checksums(self, splits: Collection[str] = LEARNT) -> np.ndarray:
         """Those of the examples in these splits."""

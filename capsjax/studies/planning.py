@@ -244,7 +244,8 @@ def _of_the_data(settings: Settings) -> Settings:
 def _read(config: OwnConfig, source: Run | None, like: RunDirectory | None) -> OwnData:
     """The data, with their input and task fitted to them, or else as the run `like` has those."""
     settings = {**config.to_dict(), **config.kinds.entry_options}
-    theirs, splits, earlier = source and source.input, source and source.splits_of_its_data(), None
+    theirs, splits = (source.input, source.splits_of_its_data()) if source else (None, None)
+    earlier = None
     if like:
         run = rebuild(like.require_config(), {})
         earlier = Earlier(like, run.input, run.task, run.config["fold"] == config.data.fold)

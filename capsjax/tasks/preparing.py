@@ -23,7 +23,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input, input_for
 from capsjax.registry import restored
 from capsjax.storage.directory import RunDirectory
-from capsjax.storage.splits import EARLIER, Places, StoredSplits, Survey
+from capsjax.storage.splits import EARLIER, LEARNT, Places, StoredSplits, Survey
 from capsjax.tasks import dividing
 from capsjax.tasks.base import TASKS, TaskKind
 from capsjax.tasks.classification import THRESHOLD, ClassificationTask
@@ -93,16 +93,7 @@ def load_own(
     if isinstance(kind, ClassificationTask) and labelled.is_multi_label and not earlier:
         kind = kind.asked(threshold=THRESHOLD)
     decoded, kind, targets, survey = dividing.read_all(labelled, config, input, kind)
-    places, folds = dividing.stored_splits(survey, earlier.directory) if earlier else ({}, None)
-    if not (earlier and earlier.has_same_splits):
-        places, folds = dividing.new_splits(survey, config, folds, source_splits)
-    splits = StoredSplits.of(survey, places, folds).after(source_splits)
-    if earlier and not source_splits:
-        splits = splits.after(earlier.directory.read_splits(), [EARLIER])
-    # A test split that the data bring may have grown by copies since it was stored.
-    is_copy = np.isin(survey.checksums, splits.checksums())
-    places["test"] = places["test"][~is_copy[places["test"]]]
-    splits = StoredSplits.of(survey, places, folds).after(splits, [EARLIER])
+    places, splits = _divided(survey, config, earlier, source_splits)
 
     # The models of all the folds must take the same stored examples, to predict together.
     learnt = decoded.labelled.where("train") if config.folds else places["train"]
@@ -126,6 +117,22 @@ def load_own(
     tested = places["test" if len(places["test"]) else "validation"]
     groups = splitting.units_of(survey)[tested] if survey.groups else None
     return OwnData(dataset, input, kind, labelled.layout, account, splits, groups)
+
+
+def _divided(
+    survey: Survey, config: OwnDataConfig, earlier: Earlier | None, source: StoredSplits | None
+) -> tuple[Places, StoredSplits]:
+    places, folds = dividing.stored_splits(survey, earlier.directory) if earlier else ({}, None)
+    if not (earlier and earlier.has_same_splits):
+        places, folds = dividing.new_splits(survey, config, folds, source)
+    before = source.as_earlier(LEARNT) if source else StoredSplits([])
+    if earlier and not source and (own := earlier.directory.read_splits()):
+        before = own.as_earlier([EARLIER])
+    # A test split that the data bring may have gained copies since it was stored.
+    learnt = survey.checksums[np.concatenate([places["train"], places["validation"]])]
+    is_copy = np.isin(survey.checksums, np.concatenate([learnt, before.checksums()]))
+    places["test"] = places["test"][~is_copy[places["test"]]]
+    return places, StoredSplits(StoredSplits.of(survey, places, folds).lines + before.lines)
 
 
 def _left_out(survey: Survey, places: Places) -> list[str]:

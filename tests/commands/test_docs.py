@@ -16,11 +16,13 @@ from capsjax.config import as_flags
 from capsjax.data import DataConfig, load_dataset
 from tests.commands import surface
 from tests.commands.test_studies import NAMES, SMALL
+from tests.helpers import TINY
 from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "WORKSPACE.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 BRIEF = as_flags(SMALL | {"figures": False})
+BRIEF_OF_DEEP = [x for x in BRIEF if x not in as_flags(TINY)] + ["--width=4"]
 STUDIES = [f"experiments.{name}" for name in NAMES]
 # The commands whose flags a page may name without naming the command. By default `mnist`.
 SUBJECTS = {
@@ -71,7 +73,8 @@ def test_the_samples_run_in_order(page, command, readers_files, own_registries):
             for line in re.findall(r"^(?:capsjax|python -m experiments).*", text, re.MULTILINE):
                 program, arguments = program_of(shlex.split(line, comments=True))
                 trains = program != "capsjax" or arguments[0] == "train"
-                outcome = command(program, *arguments, *(BRIEF if trains else []))
+                brief = BRIEF_OF_DEEP if "--preset=best" in arguments else BRIEF
+                outcome = command(program, *arguments, *(brief if trains else []))
                 assert outcome.status == 0, f"{line}\n{outcome.err}"
 
 

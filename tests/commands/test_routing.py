@@ -17,7 +17,7 @@ from experiments import mnist, routing
 from tests import processes
 from tests.helpers import TINY, assert_close, assert_identical
 
-SHORT = {"batch_size": 4, "eval_examples": 4, "reconstruction": False, "figures": False}
+SHORT = {"batch_size": 4, "eval_examples": 4, "figures": False}
 
 
 def test_efficient_capsnet_has_the_papers_size():
@@ -28,12 +28,15 @@ def test_efficient_capsnet_has_the_papers_size():
 
 @pytest.mark.parametrize(
     "model",
-    [{"model": "efficient"}, {"model": "matrix", "primary_types": 1, "routing_iters": 2}],
+    [
+        {"model": "efficient", "reconstruction": False},
+        {"model": "matrix", "primary_types": 1, "routing_iters": 2, "spread_steps": 4},
+    ],
     ids=lambda x: x["model"],
 )
 @pytest.mark.slow
 def test_statistics_and_schedules_resume_exactly_and_ignore_the_devices(command, tmp_path, model):
-    settings = SHORT | model | {"schedule": "constant", "log_every": 1, "spread_steps": 4}
+    settings = SHORT | model | {"schedule": "constant", "log_every": 1}
     flags = as_flags(settings)
     for workdir, steps in [("whole", 4), ("resumed", 2), ("resumed", 4)]:
         outcome = command(mnist.STUDY, *flags, f"--workdir={workdir}", f"--steps={steps}")

@@ -37,7 +37,10 @@ def run(command, tmp_path):
     def run(name, files=None, **settings):
         if files:
             settings["data_dir"] = write_files(tmp_path / "data", files)
-        outcome = command(study(name), *as_flags(SMALL | settings), "--workdir=run")
+        choices = {k: x for k, x in settings.items() if k in ("model", "reconstruction")}
+        unread = study(name).request(**choices).config.ignored()
+        small = {flag: x for flag, x in SMALL.items() if flag not in unread}
+        outcome = command(study(name), *as_flags(small | settings), "--workdir=run")
         assert outcome.status == 0, outcome.err
         assert (tmp_path / "run/report.html").exists()
         return json.loads((tmp_path / "run/result.json").read_text())
