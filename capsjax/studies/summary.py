@@ -49,6 +49,8 @@ def say_summary(summary: dict[str, str]) -> None:
 def doubt_test_split(data: OwnData) -> None:
     """Warns if the test split is too small to rest a claim on, or lacks a class."""
     test, groups = data.dataset.test, data.test_groups
+    if test is data.dataset.validation:
+        return
     advice = "Pass --folds=5 to test on every example."
     doubt_size(data.kind, count_of(test), None if groups is None else len(set(groups)), advice)
     if absent := data.kind.absent(test):
