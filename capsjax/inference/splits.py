@@ -56,9 +56,6 @@ class SplitReader:
         self.input.scale  # noqa: B018 (it refuses a run that cannot read files)
         config, labelled = self._examples_at(source)
         stored = None if split == "all" else self.stored_splits(source)
-        # The split in which the data bring the examples that are asked for, if they do.
-        marks = ("test", "validation") if split in (None, "test") and stored else (split,)
-        marked = next((x for x in marks if x in labelled.splits), None)
         if not stored:
             is_own = self._made_its_splits and self._is_where_it_trained(config)
             if is_own and split != "all" and "test" not in labelled.splits:
@@ -73,12 +70,16 @@ class SplitReader:
                 raise CapsjaxError(f"The data have no {split} split.")
             labelled = labelled if split == "all" else labelled.only(labelled.where(split))
             return split, self._decoded(_some(labelled, count), config)
+        # The split in which the data bring the examples that are asked for, if they do.
+        marks = ("test", "validation") if split in (None, "test") else (split,)
+        marked = next((x for x in marks if x in labelled.splits), None)
         are_files = isinstance(labelled.inputs, Files)
         if marked == "test" and are_files and not self.task.settings["folds"]:  # no others are read
             labelled = labelled.only(labelled.where(marked))
         decoded = self._decoded(labelled, config)
         split, places = self._chosen(decoded, stored, split, marked)
-        return split, Decoded(_some(decoded.labelled.only(places), count), decoded.shape, places)
+        chosen = _some(decoded.labelled.only(places), count)
+        return split, Decoded(chosen, decoded.shape, checksums=np.zeros(0))  # scoring needs none
 
     def is_as_trained(self, source: Settings) -> bool:
         """Whether the flags in `source` lead to the run's own examples, wherever they now lie."""
@@ -115,9 +116,8 @@ class SplitReader:
         """Copies of what the run learnt from, and new examples of the same patients."""
         splits = (*LEARNT, "test") if self.tests_none_of_its_own else LEARNT
         are_copies = np.isin(decoded.checksums, stored.checksums(splits))
-        known = {group_name(x.get("group", "")) for x in stored.lines if x["split"] in splits} - {
-            ""
-        }
+        known = {group_name(x.get("group", "")) for x in stored.lines if x["split"] in splits}
+        known.discard("")
         are_related = [group_name(name) in known for name in decoded.labelled.groups]
         return are_copies | ((own == "") & np.array(are_related or [False]))
 

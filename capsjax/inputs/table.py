@@ -78,8 +78,7 @@ class TableInput(Input):
         return examples if is_stored else self.conformed(examples)
 
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
-        unchanged = AugmentationConfig().to_dict()
-        if asked := [name for name, x in change.to_dict().items() if x != unchanged[name]]:
+        if asked := list(change.changes()):
             raise CapsjaxError(f"--{asked[0]} does not apply to a table of numbers.")
         rows = _filled(train.batch(np.arange(len(train)))["image"])[:, 0, 0].astype(np.float64)
         usual = rows.clip(*np.quantile(rows, [0.005, 0.995], axis=0, method="inverted_cdf"))

@@ -177,7 +177,7 @@ def train_learner(
         dataset=dataset.name,
         class_names=dataset.class_names,
         **details,
-        plugins=_plugins_of(learner),
+        plugins=TASKS.plugin(details["task"]) | INPUTS.plugin(details["input"]),
         layers=layer_table(learner.init),
         published=request.published(config.training.total_steps(len(dataset.train)), dataset.name),
     )
@@ -230,16 +230,9 @@ def train_learner(
     return FinishedRun(as_run(trained.variables), learner, result, trained.directory)
 
 
-def _plugins_of(learner: Learner) -> dict[str, str]:
-    named = learner.details()
-    return TASKS.plugin(named["task"]) | INPUTS.plugin(named["input"])
-
-
 def _check_has_kernels(learner: Learner, config: ClassifierConfig) -> None:
-    params, weights = (
-        jax.eval_shape(learner.init, jax.random.key(0))["params"],
-        transfer.weights_of(config),
-    )
+    params = jax.eval_shape(learner.init, jax.random.key(0))["params"]
+    weights = transfer.weights_of(config)
     fixed = MODELS.spec(config.network.model).backbone if weights and not weights.rate else ()
     if not has_kernels({name: x for name, x in params.items() if not name.startswith(fixed)}):
         raise CapsjaxError(
