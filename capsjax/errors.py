@@ -12,12 +12,34 @@ class MissingExtra(CapsjaxError):
     """An optional package is not installed, which is no fault of the file that needs it."""
 
 
-def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+EXTRAS = {
+    "flatbuffers": "export",
+    "fsspec": "cloud",
+    "gcsfs": "cloud",
+    "huggingface_hub": "backbones",
+    "nibabel": "medical",
+    "openpyxl": "tables",
+    "pandas": "tables",
+    "pillow_heif": "heif",
+    "pydicom": "medical",
+    "safetensors": "backbones",
+    "sentencepiece": "text",
+    "SimpleITK": "medical",
+    "sklearn": "sklearn",
+    "tensorboardX": "tensorboard",
+    "tifffile": "medical",
+}
+"""The extra that brings each optional package, by the name under which that is imported."""
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
     """A package that only some users need. If it is missing, the error says how to install it."""
+    package = module.partition(".")[0]
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        name = {"sklearn": "scikit-learn"}.get(package, package)
         raise MissingExtra(
-            f"{purpose} needs {module}. Run `pip install {module}`, or install capsjax with "
-            f"its extra: pip install '.[{extra}]'."
+            f"{purpose} needs {name}. Run `pip install {name}`, or install capsjax with its "
+            f"extra: pip install '.[{EXTRAS[package]}]'."
         ) from error

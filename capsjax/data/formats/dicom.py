@@ -22,7 +22,7 @@ def is_series(path: epath.Path) -> bool:
 
 def read_series(path: epath.Path) -> tuple[np.ndarray, np.ndarray]:
     """`[slices, rows, columns]` in the scanner's units, and their affine as NIfTI has it."""
-    pydicom = import_extra("pydicom", "medical", f"Reading {path}")
+    pydicom = import_extra("pydicom", f"Reading {path}")
     slices = []
     for file in filter(_is_dicom, listing(path) if path.is_dir() else [path]):
         try:

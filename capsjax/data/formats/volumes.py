@@ -126,7 +126,7 @@ def _nifti(path: epath.Path) -> Volume:
 
 
 def _nibabel() -> Any:
-    return import_extra("nibabel", "medical", "Reading a scan")
+    return import_extra("nibabel", "Reading a scan")
 
 
 @contextlib.contextmanager
