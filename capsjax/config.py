@@ -7,9 +7,14 @@ name, which is its flag and its key in `config.json`.
 import dataclasses
 import difflib
 import math
+import numbers
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+import os
+import reprlib
+import types
+import typing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from capsjax.errors import CapsjaxError
 
@@ -20,6 +25,12 @@ BUILT_IN_FLAGS: set[str] = set()
 """The names that this package's own configurations have taken."""
 
 _WITHIN = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
+_ACCEPTED: dict[type, tuple[str, Any]] = {
+    bool: ("True or False", bool),
+    int: ("a whole number", numbers.Integral),
+    float: ("a number", numbers.Real),
+    str: ("text", str | numbers.Real),
+}
 
 
 def option(
@@ -63,7 +74,13 @@ def option(
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """The base of all configurations. It checks each option when it is made."""
+    """The base of all configurations. It checks each option when it is made.
+
+    Attributes:
+        COMMON: the built-in options that `--help` shows, if not all. `--helpfull` shows the rest.
+    """
+
+    COMMON: ClassVar[tuple[str, ...] | None] = None
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("capsjax."):
@@ -127,6 +144,11 @@ class Config:
                 cleared[other] = None
         return self._with(cleared | settings)
 
+    def converted(self, settings: Settings) -> dict[str, Any]:
+        """Values from Python, such as NumPy's numbers, in the types that their flags would give."""
+        fields = {field.name: field for field, _ in self.options(unchosen=True)}
+        return {k: _converted(fields[k], x) if k in fields else x for k, x in settings.items()}
+
     def identity(self) -> dict[str, Any]:
         """The options that define a run: those that have an effect, and may not change later."""
         ignored = self.ignored()
@@ -166,6 +188,30 @@ def as_flags(settings: Settings) -> list[str]:
 def as_text(value: Any) -> str:
     """A value as it is written after a flag's equals sign."""
     return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def type_of(field: dataclasses.Field) -> Any:
+    """That of an option's values, besides None."""
+    kind = field.type
+    return typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
+
+
+def _converted(field: dataclasses.Field, value: Any) -> Any:
+    def one(kind: type, item: Any) -> Any:
+        item = item.item() if getattr(item, "ndim", None) == 0 else item
+        item = os.fspath(item) if isinstance(item, os.PathLike) else item
+        words, accepted = _ACCEPTED.get(kind, ("", object))
+        if not isinstance(item, accepted) or (isinstance(item, bool) and kind in (int, float)):
+            raise CapsjaxError(f"--{field.name} takes {words}, not {reprlib.repr(value)}.")
+        return kind(item) if words else item
+
+    kind = type_of(field)
+    if value is None and (field.default is None or kind is not field.type):
+        return None
+    if typing.get_origin(kind) is not tuple:
+        return one(kind, value)
+    are_several = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(one(typing.get_args(kind)[0], x) for x in (value if are_several else [value]))
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,11 @@
 """Messages for the person at the terminal. On a cluster only the first process speaks."""
 
 import contextlib
+import contextvars
 import re
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 
 import jax
 from tqdm import tqdm
@@ -12,12 +14,14 @@ from capsjax.tables import printable
 
 # A list for each `keeping_warnings` that is open. Any thread may warn.
 _KEPT: list[list[str]] = []
+_IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
+_WORDING = contextvars.ContextVar[Callable[[str], str]]("wording", default=str)
 
 
 def say(message: str) -> None:
     """Prints a line or several, above the progress bar if there is one."""
-    if jax.process_index() == 0:
-        tqdm.write("\n".join(map(printable, message.split("\n"))))
+    if jax.process_index() == 0 and not is_quiet():
+        tqdm.write("\n".join(map(printable, _WORDING.get()(message).split("\n"))))
         sys.stdout.flush()
 
 
@@ -27,8 +31,25 @@ def warn(message: str) -> None:
         return
     for kept in _KEPT:
         kept.append(message)
-    if jax.process_index() == 0:
-        tqdm.write(f"Warning: {as_sentences(message)}", file=sys.stderr)
+    message = as_sentences(_WORDING.get()(message))
+    if is_quiet():
+        warnings.warn(message, stacklevel=2)
+    elif jax.process_index() == 0:
+        tqdm.write(f"Warning: {message}", file=sys.stderr)
+
+
+def is_quiet() -> bool:
+    """Whether the caller wants no messages and no progress bars."""
+    return _IS_QUIET.get()
+
+
+@contextlib.contextmanager
+def speaking(wording: Callable[[str], str], *, quiet: bool) -> Iterator[None]:
+    """Rewords every message. With `quiet` none is printed, and warnings become Python's."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_WORDING.reset, _WORDING.set(wording))
+        stack.callback(_IS_QUIET.reset, _IS_QUIET.set(quiet))
+        yield
 
 
 def as_sentences(message: str) -> str:

@@ -149,9 +149,13 @@ def keyword_options(entry: Any, supplied: Collection[str], positional: int = 0) 
     return options
 
 
-def fact(default: Any) -> Any:
-    """Declares a field of a task or an input that is learnt from the data, and stored as JSON."""
-    return dataclasses.field(default=default, kw_only=True, metadata={"fact": True})
+def fact(default: Any, *, is_traced: bool = False) -> Any:
+    """Declares a field of a task or an input that is learnt from the data, and stored as JSON.
+
+    Numbers that `is_traced` may be an array under `jit`, so that other values need no compiling.
+    """
+    metadata = {"fact": True, "is_traced": is_traced}
+    return dataclasses.field(default=default, kw_only=True, metadata=metadata)
 
 
 def facts_of(instance: Any) -> dict[str, Any]:
@@ -212,7 +216,8 @@ class Choosing(Config):
         for choice, registry, name, used in self._registered():
             for field in registry.options(name).values() if used or unchosen else ():
                 owners.setdefault(field.name, []).append(f"--{choice}={name}")
-                field.metadata = field.metadata | {"owners": owners[field.name]}  # type: ignore[assignment,operator]
+                notes = {"owners": owners[field.name], "is_built_in": not registry.plugin(name)}
+                field.metadata = field.metadata | notes  # type: ignore[assignment,operator]
                 if used or field.name not in fields:
                     fields[field.name] = field
         return fields

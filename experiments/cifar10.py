@@ -26,22 +26,20 @@ class EnsembleConfig(ClassifierConfig):
 
 def run(request: Request[EnsembleConfig]) -> dict[str, Any]:
     request, dataset = load_requested(request)
-    labels, first_seed = labels_of(dataset.test), request.config.training.seed
-    scores, accuracies = [], []
+    labels = labels_of(dataset.test)
     with comparison(request, dataset) as study:
-        for seed in range(first_seed, first_seed + request.config.ensemble):
-            member = study.train(f"seed-{seed}", seed=seed)
-            scores.append(member.measure(dataset.test)["scores"])
-            kept = {"scores": np.mean(scores, 0), "targets": labels}
-            right = kept["scores"].argmax(-1) == labels
-            accuracies.append(float(right.mean()))
+        pool = study.repeat("seed", request.config.ensemble)
+        sums = np.cumsum([tested.kept["scores"] for tested in pool.tests.joined], 0)
+        rights = sums.argmax(-1) == labels  # of the first model, the first two, and so on
         rows = [
-            row | {"ensemble_accuracy": x} for row, x in zip(study.rows(), accuracies, strict=True)
+            row | {"ensemble_accuracy": float(right.mean())}
+            for row, right in zip(study.rows(), rights, strict=True)
         ]
         figures = {"ensemble": len(rows), "comparison": rows}
         if len(rows) > 1:
-            task = member.run.task
-            figures |= Trials(task, [[Scored.of(task, {"accuracy": right}, kept)]]).result("test_")
+            kept = {"scores": sums[-1] / len(rows), "targets": labels}
+            together = Scored.of(pool.kind, {"accuracy": rights[-1]}, kept)
+            figures |= Trials(pool.kind, [[together]]).result("test_") | together.tables(pool.kind)
             figures |= {x: sum(row[x] for row in rows) for x in ("parameters", "training_seconds")}
             figures["notes"] = ["Validation, routing and the curves are those of the first model."]
         return study.conclude(figures, is_ensemble=True)

@@ -6,7 +6,6 @@ Every row is tuned alike, by short runs on held-out training digits, and then ru
 import dataclasses
 import itertools
 import math
-import statistics
 from typing import Any
 
 import numpy as np
@@ -132,25 +131,19 @@ def steps_in_equal_time(
 def train_row(study: Comparison, row: str, settings: Settings, budget: str) -> dict[str, Any]:
     """Trains one row with each seed, and sums it up."""
     config = study.request.config
-    seeds = range(config.training.seed, config.training.seed + config.seeds)
-    runs = [
-        study.train(folder(row, f"{budget}-seed-{seed}"), seed=seed, figures=False, **settings)
-        for seed in seeds
-    ]
-    errors, first = [1 - each.result["test_accuracy"] for each in runs], runs[0]
+    pool = study.repeat(folder(row, f"{budget}-seed"), config.seeds, figures=False, **settings)
+    first = pool.members[0]
     figures = {
         "row": row,
         "equal_in": budget,
         "learning_rate": settings["learning_rate"],
         "temperature": settings.get("routing_temperature"),
         "steps": first.result["steps"],
-        "mean_error": statistics.mean(errors),
-        "error_deviation": statistics.stdev(errors) if len(errors) > 1 else None,
+        "mean_error": 1 - pool.mean("accuracy"),
+        "error_deviation": pool.deviation("accuracy"),
     }
     if config.problem == "overlap":
-        figures["error_per_digit"] = 1 - statistics.mean(
-            x.result["test_part_accuracy"] for x in runs
-        )
+        figures["error_per_digit"] = 1 - pool.mean("part_accuracy")
     if probes.has_routing(first.run):
         figures["entropy"] = probes.routing_diagnostics(first.run, study.dataset.test)["entropy"]
         if first.run.config["routing"] == "dynamic":

@@ -35,17 +35,13 @@ class RulesConfig(ClassifierConfig):
 
 def train_row(study: Comparison, rule: str, affine: Examples) -> dict[str, Any]:
     """Trains one rule with each seed, and sums it up."""
-    config = study.request.config
-    seeds = range(config.training.seed, config.training.seed + config.seeds)
-    fits = [
-        study.train(f"{rule}-seed-{seed}", routing=rule, seed=seed, figures=False) for seed in seeds
-    ]
-    accuracies = [fit.result["test_accuracy"] for fit in fits]
+    pool = study.repeat(f"{rule}-seed", study.request.config.seeds, routing=rule, figures=False)
+    fits = pool.members
     inside = probes.routing_diagnostics(fits[0].run, study.dataset.test)
     return {
         "rule": rule,
-        "accuracy": statistics.mean(accuracies),
-        "worst_accuracy": min(accuracies),
+        "accuracy": pool.mean("accuracy"),
+        "worst_accuracy": min(pool.values("accuracy")),
         "affine_accuracy": float(np.mean([fit.measure(affine)["accuracy"] for fit in fits])),
         "step_ms": 1e3 * statistics.median(fit.result["seconds_per_step"] for fit in fits),
         "step_mb": fits[0].result["step_bytes"] / 1e6,

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import statistics
 from typing import Any
 
 from capsjax import cli
@@ -15,7 +14,6 @@ from capsjax.studies import Request, Study, load_requested
 from capsjax.studies.comparison import Comparison, ComparisonConfig, comparison
 from capsjax.studies.published import matching
 from capsjax.studies.recipes import OFFICIAL, PAPER, QUICK, own_rates
-from capsjax.tasks import Trials
 from experiments.mnist import TABLE_1
 
 
@@ -48,8 +46,8 @@ def variants(request: Request[SweepConfig]) -> list[dict[str, Any]]:
     ]
 
 
-def train_row(study: Comparison, variant: dict[str, Any], size: int) -> dict[str, Any]:
-    """Trains one variant on the first `size` examples with each seed, and sums it up."""
+def train_row(study: Comparison, variant: dict[str, Any], size: int) -> tuple[dict[str, Any], Any]:
+    """Trains one variant on the first `size` examples with each seed, and sums it up in a row."""
     config = study.request.config
     name = variant["model"]
     if "routing_iters" in variant:
@@ -57,24 +55,21 @@ def train_row(study: Comparison, variant: dict[str, Any], size: int) -> dict[str
     is_whole = size == len(study.dataset.train)
     dataset = dataclasses.replace(study.dataset, train=first(study.dataset.train, size))
     settings = variant | ({} if is_whole else {"train_examples": size})
-    results = [
-        study.train(f"{name}-{size}-seed-{seed}", dataset, seed=seed, **settings).result
-        for seed in range(config.training.seed, config.training.seed + config.seeds)
-    ]
-    errors = [1 - result["test_accuracy"] for result in results]
+    pool = study.repeat(f"{name}-{size}-seed", config.seeds, dataset, **settings)
     published = matching(TABLE_1, config.override(**variant)) if is_whole else None
-    return {
+    row = {
         "model": variant["model"],
         "iterations": variant.get("routing_iters"),
         "decoder": variant.get("reconstruction"),
         "examples": size,
-        "parameters": results[0]["parameters"],
-        "seeds": len(errors),
-        "mean_error": statistics.mean(errors),
-        "error_deviation": statistics.stdev(errors) if len(errors) > 1 else None,
+        "parameters": pool.members[0].result["parameters"],
+        "seeds": config.seeds,
+        "mean_error": 1 - pool.mean("accuracy"),
+        "error_deviation": pool.deviation("accuracy"),
         "published_error": published and published.error,
         "published_error_deviation": published and published.deviation,
     }
+    return row, pool
 
 
 def draw(rows: list[dict[str, Any]], gallery: Gallery) -> None:
@@ -89,7 +84,8 @@ def run(request: Request[SweepConfig]) -> dict[str, Any]:
     whole = len(dataset.train)
     sizes = sorted({min(size, whole) for size in request.config.train_sizes or [whole]})
     with comparison(request, dataset) as study:
-        rows = [train_row(study, variant, size) for size in sizes for variant in variants(request)]
+        trained = [train_row(study, each, size) for size in sizes for each in variants(request)]
+        rows = [row for row, _ in trained]
         # The paper's own model stands for the study, if it is among the rows.
         ranks = [
             (
@@ -100,11 +96,9 @@ def run(request: Request[SweepConfig]) -> dict[str, Any]:
             )
             for x in rows
         ]
-        best = ranks.index(max(ranks))
-        seeds = list(study.runs)[best * request.config.seeds :][: request.config.seeds]
-        main, runs = seeds[0], [study.runs[name] for name in seeds]
-        tested = [[x.classifier.scored(x.measure(dataset.test))] for x in runs]
-        figures = Trials(runs[0].run.task, tested).result("test_") | {"comparison": rows}
+        _, pool = trained[ranks.index(max(ranks))]
+        main = f"{pool.name}-{request.config.training.seed}"
+        figures = pool.tests.result("test_") | {"comparison": rows}
         figures["notes"] = [
             f"The test figures are means over the seeds of {main.partition('-seed')[0]}."
         ]

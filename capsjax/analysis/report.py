@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 
 from capsjax.analysis import plots
+from capsjax.analysis.cards import cards_of
 from capsjax.analysis.gallery import Gallery, png
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import write_file
 from capsjax.storage.logs import read_metrics
 from capsjax.tables import shown, titled
-from capsjax.tasks import TASKS, TaskKind
 
 _LAUNCH_SETTINGS = ("data_dir", "offline", "figures")
 
@@ -27,11 +27,9 @@ def write_report(directory: RunDirectory, result: Mapping[str, Any] | None = Non
         for name, caption in gallery.captions().items()
         if "/" not in name and (gallery.folder / name).exists()
     ]
-    task = stored.get("task", "classification")
     page = _render(
         "run.html",
-        # A plugin's run gets a report without the plugin too.
-        cards=TASKS.get(task, TaskKind).cards(result),
+        cards=cards_of(stored.get("task", "classification"), result),
         settings=_settings_in_effect(stored),
         stored=stored,
         result=result,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import capsjax
-from capsjax.cli import doctor, experiment, flags, predicting
+from capsjax.cli import doctor, experiment, flags, inspecting, predicting, training
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
 from capsjax.console import say
@@ -15,7 +15,6 @@ from capsjax.inference.export import PLATFORMS
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs
-from capsjax.studies import inspecting, own
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +86,7 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that the first argument names."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    summaries: dict[str, str | None] = {"inspect": inspecting.__doc__, "train": own.__doc__}
+    summaries: dict[str, str | None] = {"inspect": inspecting.__doc__, "train": training.__doc__}
     summaries |= {each: x.run.__doc__ for each, x in _COMMANDS.items()}
     summaries["doctor"] = doctor.__doc__
     with reporting_errors():
@@ -98,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             for each, summary in summaries.items():
                 print(f"  {each:10}{summary}")
         elif name == "train":
-            experiment.main(own.STUDY, rest)
+            experiment.main(training.STUDY, rest)
         elif name == "inspect":
             experiment.main(inspecting.STUDY, rest)
         elif name == "doctor":

@@ -9,8 +9,8 @@ from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors, run_plugin
 from capsjax.config import Config, option
 from capsjax.console import keeping_warnings
+from capsjax.steps.request import DEFAULT_PRESET, Study
 from capsjax.storage.files import is_remote
-from capsjax.studies.study import DEFAULT_PRESET, Study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,4 +54,5 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
         request = study.request(**launch, command=command, **given)
         if not is_early:
             prepare(process)
+        assert study.run
         study.run(request)

@@ -5,14 +5,13 @@ They live in a `FlagValues` of their own, so they cannot clash with any other mo
 
 import dataclasses
 import sys
-import types
 import typing
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from capsjax.config import Config, as_text
+from capsjax.config import BUILT_IN_FLAGS, Config, as_text, type_of
 from capsjax.errors import CapsjaxError
 
 _DEFINE = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
@@ -36,7 +35,7 @@ def parse(
         for field, default in config.options(unchosen=True):
             _define(values, field, default)
     if usage is not None and asks_for_help(arguments):
-        print(usage.strip(), *(_help(values, config) for config in configs), sep="\n")
+        print(usage.strip(), _help(values, configs, "--helpfull" in arguments), sep="\n")
         sys.exit(0)
     try:
         _, *rest = values(["", *arguments], known_only=usage is None)
@@ -76,9 +75,7 @@ class _TupleParser(flags.ArgumentParser):
 
 
 def _define(values: flags.FlagValues, field: dataclasses.Field, default: Any) -> None:
-    kind: Any = field.type
-    if isinstance(kind, types.UnionType):  # with None
-        kind = typing.get_args(kind)[0]
+    kind = type_of(field)
     if field.name in values:
         raise CapsjaxError(f"Two options are called --{field.name}. Rename the plugin's.")
     text = field.metadata["description"]
@@ -94,20 +91,46 @@ def _define(values: flags.FlagValues, field: dataclasses.Field, default: Any) ->
         define(field.name, default, text, flag_values=values)
 
 
-def _help(values: flags.FlagValues, config: Config) -> str:
-    lines, sections = [], []
-    for field, value in config.entries(unchosen=True):
-        if isinstance(value, Config):
-            sections.append(_help(values, value))
-            continue
-        flag = values[field.name]
-        if flag.boolean:
-            name = f"--[no]{field.name} (default: {str(value).lower()})"
-        else:
-            name = f"--{field.name}" if value is None else f"--{field.name}={as_text(value)}"
-        text = flag.help
-        if registry := getattr(config, "REGISTRIES", {}).get(field.name):
-            text += f" Registered: {', '.join(registry.names())}."
-        lines.append(f"  {name}\n{flags.text_wrap(text, 100, indent=' ' * 6)}")
-    heading = [f"\n{(type(config).__doc__ or '').splitlines()[0]}"] if lines else []
-    return "\n".join([*heading, *lines, *sections])
+def _help(values: flags.FlagValues, configs: Sequence[Config], is_full: bool) -> str:
+    """Every flag by section, or else the common ones and those of a user's own code."""
+    sections = [section for config in configs for section in _sections(config)]
+    entries = {
+        field.name: _entry(values, section, field, value)
+        for section in sections
+        for field, value in _own_options(section)
+    }
+    if is_full:
+        lines = []
+        for section in sections:
+            if own := [entries[field.name] for field, _ in _own_options(section)]:
+                lines += [f"\n{(type(section).__doc__ or '').splitlines()[0]}", *own]
+        return "\n".join(lines)
+    shown: list[str] = []
+    for config in configs:
+        fields = [field for field, _ in config.options(unchosen=True)]
+        shown += [x.name for x in fields] if config.COMMON is None else config.COMMON
+        shown += [
+            x.name for x in fields if not x.metadata.get("is_built_in", x.name in BUILT_IN_FLAGS)
+        ]
+    lines = [entries[name] for name in dict.fromkeys(shown) if name in entries]
+    return "\n".join(["", *lines, f"\n--helpfull shows all {len(entries)} flags."])
+
+
+def _sections(config: Config) -> list[Config]:
+    return [config, *(inner for section in config.sections() for inner in _sections(section))]
+
+
+def _own_options(section: Config) -> list[tuple[dataclasses.Field, Any]]:
+    return [each for each in section.entries(unchosen=True) if not isinstance(each[1], Config)]
+
+
+def _entry(values: flags.FlagValues, section: Config, field: dataclasses.Field, value: Any) -> str:
+    flag = values[field.name]
+    if flag.boolean:
+        name = f"--[no]{field.name} (default: {str(value).lower()})"
+    else:
+        name = f"--{field.name}" if value is None else f"--{field.name}={as_text(value)}"
+    text = flag.help
+    if registry := getattr(section, "REGISTRIES", {}).get(field.name):
+        text += f" Registered: {', '.join(registry.names())}."
+    return f"  {name}\n{flags.text_wrap(text, 100, indent=' ' * 6)}"

@@ -7,11 +7,12 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from etils import epath
 
+from capsjax.cli.inspecting import listed_files
 from capsjax.cli.mask_files import DEFAULT_FOLDER, MaskFolder
 from capsjax.config import Config, option
 from capsjax.console import counted, say
@@ -23,11 +24,10 @@ from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.splits import CHOICES
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs, is_stream
-from capsjax.studies.inspecting import listed_files
 from capsjax.tables import Amount, as_table
-from capsjax.tasks import Predictions
+from capsjax.tasks import Predictions, SegmentationTask
 from capsjax.tasks.classification import THRESHOLD
-from capsjax.tasks.uncertainty import headline_table
+from capsjax.tasks.wording import headline_table, in_brief
 
 _THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
 OVERWRITE = "Replace the output even if this command did not write it, or it has been edited."
@@ -72,6 +72,10 @@ class PredictConfig(TrainedConfig):
 class EvaluateConfig(TrainedConfig):
     """The evaluation."""
 
+    COMMON: ClassVar = (
+        *("workdir", "pretrained", "data_dir", "labels", "label_column", "dataset", "split"),
+        *("threshold", "output"),
+    )
     output: str | None = option(None, "Write the figures to this JSON file too.")
     split: str | None = option(None, "By default test, else validation, else all.", choices=CHOICES)
     eval_examples: int | None = option(None, "Score only this many, drawn at random.", at_least=1)
@@ -92,9 +96,9 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
     if config.reconstructions and not run.has_decoder:
         raise CapsjaxError("This run has no decoder, so it has no --reconstructions.")
     options = {"top_k": config.top_k, "threshold": config.threshold}
-    task = run.task.asked(**{k: x for k, x in options.items() if x != getattr(PredictConfig, k)})
-    if task.is_dense:
-        return _predict_masks(run, config, paths, outputs)
+    task = run.asked(**{k: x for k, x in options.items() if x != getattr(PredictConfig, k)})
+    if isinstance(task, SegmentationTask):
+        return _predict_masks(run, task, config, paths, outputs)
     if config.output:
         outputs.check(config.output)
     drawings = dataclasses.replace(outputs, fills_folder=True)
@@ -140,7 +144,7 @@ def evaluate(config: EvaluateConfig) -> None:
         if isinstance(value, list) and not name.endswith("_interval"):
             say(as_table(value))
     say(headline_table(run.task, result))
-    summary = run.task.summary(result)
+    summary = in_brief(run.task, result)
     part = "" if result["split"] == "all" else f" of the {result['split']} split"
     say(f"{summary[:1].upper()}{summary[1:]} on {counted(result['examples'], 'example')}{part}")
     if config.output:
@@ -148,7 +152,9 @@ def evaluate(config: EvaluateConfig) -> None:
         outputs.write({config.output: text.encode()})
 
 
-def _predict_masks(run: Run, config: PredictConfig, paths: list[str], outputs: Outputs) -> None:
+def _predict_masks(
+    run: Run, task: SegmentationTask, config: PredictConfig, paths: list[str], outputs: Outputs
+) -> None:
     if config.poses:
         raise CapsjaxError("--poses does not apply to this run's task.")
     folder, rows = MaskFolder(config.output, paths, outputs), []
@@ -156,8 +162,8 @@ def _predict_masks(run: Run, config: PredictConfig, paths: list[str], outputs: O
     try:
         for (name,), examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
             prediction = {key: x[0] for key, x in run.predictions(examples).items()}
-            written = folder.write(name, *run.task.as_file(prediction, folder.source_of(name)))
-            rows.append({"path": name, **written, **run.task.columns(prediction)})
+            written = folder.write(name, *task.as_file(prediction, folder.source_of(name)))
+            rows.append({"path": name, **written, **task.columns(prediction)})
     finally:
         if rows:
             outputs.write({folder.table: _as_csv(rows)})

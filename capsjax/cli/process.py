@@ -14,7 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import jax
 
@@ -33,6 +33,7 @@ from capsjax.training import Interrupted
 class ProcessConfig(Config):
     """The process."""
 
+    COMMON: ClassVar = ()
     deterministic: bool = option(False, "Use only deterministic kernels on a GPU, which is slower.")
     compilation_cache: bool = option(True, "Keep compiled steps for the next start.")
     warm_allocator: bool = option(True, "Keep freed memory for the next step: faster, but larger.")

@@ -82,7 +82,7 @@ class Preprocessing:
     def normalized(self, images: Array) -> Array:
         """The last step, which comes after any augmentation."""
         if not self.standardize:
-            if not self.mean:
+            if not len(self.mean):
                 return images
             mean, deviation = (
                 jnp.broadcast_to(jnp.array(x), images.shape) for x in (self.mean, self.deviation)

@@ -1,14 +1,16 @@
-"""Files and folders as a run's stored examples, a batch at a time."""
+"""Files, folders and data in Python as a run's stored examples."""
 
 import itertools
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from capsjax.console import warn
 from capsjax.data.labelled import Files, FileType
+from capsjax.data.memory import unlabelled
 from capsjax.data.readers import archives, table
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, passed_over
@@ -18,6 +20,32 @@ from capsjax.storage.files import as_path
 
 BATCH_SIZE = 128
 _ARRAYS = FileType("array", archives.is_array_file, lambda path: None)
+
+
+def stored_examples(data: Any, input: Input, options: Options) -> Any:
+    """Anything that `fit` takes, or one example. Those that keep their sizes come as a list."""
+    if input.preprocessing is None:
+        return data
+    if _are_places(data, input):
+        paths = [data] if isinstance(data, str | os.PathLike) else data
+        examples = [x for _, batch in read_batches(paths, input, options) for x in batch]
+    elif isinstance(
+        found := unlabelled(data, input.file_type, options, input.accepted_shape), Files
+    ):
+        examples = [example for _, example in input.read(found, False)]
+    else:
+        has_its_size = not len(found) or found.shape[1:] == input.scale.image_shape
+        return found if has_its_size or input.keeps_size else input.conformed(found)
+    return examples if input.keeps_size else np.stack(examples)
+
+
+def _are_places(data: Any, input: Input) -> bool:
+    """To a run on text, a string is a text unless it names a table that exists."""
+    if len(input.accepted_shape) == 1 and isinstance(data, str):
+        return data.lower().endswith(tuple(table.SUFFIXES)) and os.path.isfile(data)
+    if isinstance(data, list | tuple) and data:
+        return all(isinstance(x, os.PathLike) for x in data)
+    return isinstance(data, str | os.PathLike)
 
 
 def read_batches(

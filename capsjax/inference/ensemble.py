@@ -2,26 +2,28 @@
 
 import dataclasses
 import functools
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from capsjax.console import say
 from capsjax.data.own import OWN
 from capsjax.errors import CapsjaxError
 from capsjax.inference.run import Run
-from capsjax.inference.splits import SplitReader
-from capsjax.tasks import Predictions
+from capsjax.inference.splits import Source, SplitReader
+from capsjax.models import Classification
+from capsjax.tasks import Predictions, TaskKind
+from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.uncertainty import Trials
 
-_OF_THE_SCORING = ("split", "threshold", "eval_examples")
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Ensemble(Run):
     """A `Run` whose answers are the mean of its `members`'. Its other attributes are the first's.
 
@@ -31,57 +33,91 @@ class Ensemble(Run):
     members: Sequence[Run] = ()
 
     @classmethod
-    def of(cls, members: Sequence[Run]) -> "Ensemble":
+    def of(cls, members: Sequence[Run], result: Mapping[str, Any] | None = None) -> "Ensemble":
         """They must take the same stored examples, as the runs of one study do."""
         fields = {x.name: getattr(members[0], x.name) for x in dataclasses.fields(Run)}
-        return cls(**fields, members=members)
+        return cls(**fields | {"result": result or {}}, members=members)
 
     @property
     def has_decoder(self) -> bool:
         return False
 
-    def evaluate(self, data_dir: str | os.PathLike | None = None, **options: Any) -> dict[str, Any]:
-        """As for a `Run`. On the data of the folds, each model is scored on its own test."""
-        folds = {member.config.get("fold") for member in self.members}
-        if len(folds) == 1 or not self._are_its_own(data_dir, options):
-            return super().evaluate(data_dir, **options)
-        if options.get("split") == "all":
+    def __repr__(self) -> str:
+        return super().__repr__().replace("Run", f"Ensemble of {len(self.members)}", 1)
+
+    def _evaluated(
+        self, task: TaskKind, source: Source, split: str | None, count: int | None
+    ) -> dict[str, Any]:
+        """On the data of the folds, each model is scored on its own test."""
+        if not self._has_folds or not self._are_its_own(source):
+            return super()._evaluated(task, source, split, count)
+        if split == "all":
             raise CapsjaxError("These models learnt those data. --split=test scores each one once.")
         say("These are the study's own data, so each model is scored alone, on its own fold.")
-        options["split"] = options.get("split") or "test"
-        by_seed: dict[int, list] = {}
+        split, by_seed = split or "test", dict[int, list]()
         for member in self.members:
-            _, task, scored, _ = member._test(data_dir, **options)
+            own = {name: getattr(task, name) for name in vars(task).keys() & {"threshold"}}
+            its_task = dataclasses.replace(member.task, settings=task.settings, **own)
+            _, scored = member._scored(its_task, source, split, count)
             by_seed.setdefault(member.config["seed"], []).append(scored)
         tests = Trials(task, list(by_seed.values()), self.config["folds"])
-        counted = {"split": options["split"], "examples": len(tests.joined[0].units)}
+        counted = {"split": split, "examples": len(tests.joined[0].units)}
         # The folds' other splits overlap, so their examples are not independent.
-        return counted | (tests.result() if options["split"] == "test" else tests.figures)
+        return counted | (tests.result() if split == "test" else tests.figures)
 
-    def _are_its_own(self, data_dir: str | os.PathLike | None, options: dict[str, Any]) -> bool:
-        given = {"data_dir": data_dir, "labels": options.get("labels")}
-        if options.get("dataset", OWN) not in (OWN, self.config.get("dataset")):
+    def _are_its_own(self, source: Source) -> bool:
+        if source.settings.get("dataset", OWN) not in (OWN, self.config.get("dataset")):
             return False
-        if all(
+        places = {name: source.settings.get(name) for name in ("data_dir", "labels")}
+        is_same_place = not source.given and all(
             not path or os.path.realpath(path) == os.path.realpath(self.config.get(name) or "")
-            for name, path in given.items()
-        ):
-            return True
-        source = {k: x for k, x in options.items() if k not in _OF_THE_SCORING}
-        return self._reader.is_as_trained(source | {"data_dir": data_dir and os.fspath(data_dir)})
+            for name, path in places.items()
+        )
+        return is_same_place or self._reader.is_as_trained(source)
+
+    def _files(self) -> dict[str, bytes]:
+        """Each member in a folder of its own, as in a study."""
+        by_folder = {f"member-{k}": member._files() for k, member in enumerate(self.members)}
+        folders, first = list(by_folder), json.loads(by_folder["member-0"]["config.json"])
+        config = first | {"main_run": folders[0], "runs": folders, "ensemble": folders}
+        own = {"config.json": config, "result.json": self.result}
+        files = {f"{x}/{name}": data for x in folders for name, data in by_folder[x].items()}
+        return files | {name: json.dumps(x, indent=2).encode() for name, x in own.items()}
+
+    @property
+    def _has_folds(self) -> bool:
+        return len({member.config.get("fold") for member in self.members}) > 1
 
     @property
     def _reader(self) -> SplitReader:
-        has_folds = len({member.config.get("fold") for member in self.members}) > 1
-        return dataclasses.replace(super()._reader, tests_none_of_its_own=has_folds)
+        return dataclasses.replace(super()._reader, tests_none_of_its_own=self._has_folds)
+
+    @functools.cached_property
+    def _calibration(self) -> Calibration:
+        return Calibration(*np.median([x._calibration for x in self.members], 0).tolist())
 
     @functools.cached_property
     def _device_variables(self) -> Any:
         return [member._device_variables for member in self.members]
 
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return jax.jit(self._predictions)
+
     def _predictions(self, variables: Any, examples: Array) -> Predictions:
+        """Means, and votes where the answers are whole numbers."""
         each = [
             x._predictions(own, examples) for x, own in zip(self.members, variables, strict=True)
         ]
-        stacked = jax.tree.map(lambda *rows: jnp.stack(rows), *each)
-        return self.task.combined({name: x for name, x in stacked.items() if name != "poses"})
+        stacked = {x: jnp.stack([own[x] for own in each]) for x in each[0] if x != "poses"}
+        if self.task.is_dense:
+            return self.task.predictions(Classification(stacked["scores"].mean(0)))
+        return {
+            name: x.mean(0) if jnp.issubdtype(x.dtype, jnp.floating) else _commonest(x)
+            for name, x in stacked.items()
+        }
+
+
+def _commonest(answers: Array) -> Array:
+    votes = (answers[:, None] == answers[None]).sum(0)
+    return jnp.take_along_axis(answers, votes.argmax(0)[None], 0)[0]

@@ -18,6 +18,7 @@ from capsjax.models import MODELS
 from capsjax.registry import Registry
 from capsjax.storage.directory import RunDirectory, edited
 from capsjax.tasks import TASKS
+from capsjax.tasks.learner import model_for
 
 
 def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
@@ -29,7 +30,7 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
         model: the module, if it is your own and not in the registry.
     """
     directory = RunDirectory(workdir)
-    stored = directory.require_config()
+    stored, result = directory.require_config(), directory.read_result() or {}
     if len(names := stored.get("ensemble", ())) > 1:
         members = [RunDirectory(directory.path / name) for name in names]
         if unfinished := [x.path.name for x in members if not x.read_result()]:
@@ -37,16 +38,17 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
                 f"The study in {directory} has not finished {unfinished[0]}. Repeat its command, "
                 "or name one of its finished runs."
             )
-        return Ensemble.of([load(member.path, model=model) for member in members])
+        return Ensemble.of([load(member.path, model=model) for member in members], result)
     if "main_run" in stored:
-        return load(directory.path / stored["main_run"], model=model)
+        main = load(directory.path / stored["main_run"], model=model)
+        return dataclasses.replace(main, result=result or main.result)
     latest = directory.checkpoints.latest()
     if latest is None:
         raise CapsjaxError(f"{directory} has no checkpoint, so there are no trained weights.")
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
     try:
-        run = rebuild(stored | {"directory": str(directory)}, variables, model)
+        run = rebuild(stored, variables, model).kept_in(directory, result)
     except CapsjaxError as error:
         raise CapsjaxError(f"Cannot load {directory}. {error}") from error
     if names := edited(stored, plugins_of(run)):
@@ -84,4 +86,4 @@ def rebuild(
         return run
     if not {"model", "transform"} & run.config.keys():
         raise CapsjaxError("This run names no model. Pass yours as `model=`.")
-    return dataclasses.replace(run, model=run.task.build_model(run.input))
+    return dataclasses.replace(run, model=model_for(run.input, run.task))

@@ -5,39 +5,53 @@ import functools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
 from capsjax.data import Preprocessing
 from capsjax.data.own import SourceConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inference import splits
-from capsjax.inference.batches import BATCH_SIZE, read_batches
+from capsjax.inference.batches import BATCH_SIZE, read_batches, stored_examples
+from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
 from capsjax.inputs import INPUTS, Input, input_for
 from capsjax.inputs.image import Framing
-from capsjax.models import Classification
+from capsjax.models import MODELS, Classification
 from capsjax.models.classification import has_decoder
 from capsjax.registry import restored
-from capsjax.routing import Routed
+from capsjax.storage.copies import files_of, write_copy
+from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs
 from capsjax.storage.splits import StoredSplits
-from capsjax.tasks import TASKS, Predictions, TaskKind
+from capsjax.tasks import (
+    TASKS,
+    AutoencodingTask,
+    ClassificationTask,
+    Learner,
+    Predictions,
+    RegressionTask,
+    SegmentationTask,
+    TaskKind,
+)
+from capsjax.tasks.calibration import USUAL_SLOPE, Calibration
 from capsjax.tasks.classification import THRESHOLD
+from capsjax.tasks.dividing import examples_at
+from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig
+from capsjax.training.programs import Program, shared
 
 _MOST_PIXELS_AT_ONCE = 2**20
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Run:
     """A trained model, and what it takes to use it.
 
@@ -51,6 +65,8 @@ class Run:
         data_fingerprint: the count and a checksum of the examples that it was trained on.
         details: the rest of its `config.json`, which names its task and its input, and the
             `directory` that it is in.
+        result: the contents of its `result.json`, which are empty until it has finished.
+        files: those of its directory, if it was trained without one.
     """
 
     model: nn.Module
@@ -61,6 +77,8 @@ class Run:
     framing: Framing | None = None
     data_fingerprint: str | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    result: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    files: Mapping[str, bytes] | None = None
 
     @functools.cached_property
     def task(self) -> TaskKind:
@@ -76,103 +94,105 @@ class Run:
         return restored(INPUTS, self._kinds["input"], self.config, **fields)
 
     @property
+    def classes(self) -> np.ndarray:
+        """The labels as the user gave them, in the order of the scores."""
+        is_classifier = isinstance(self.task, ClassificationTask)
+        return self.task.classes if is_classifier else np.array(self.class_names)  # type: ignore[attr-defined]
+
+    @property
     def has_decoder(self) -> bool:
         """Whether the model can draw an image from its capsules."""
         return has_decoder(self.model)
 
-    def predict(self, images: ArrayLike) -> Any:
-        """The answers for `[N, H, W, C]`, as stored in the training set: usually uint8.
+    def predict(self, data: Any) -> Any:
+        """The answers for whatever `fit` takes, or for one example, resized as in training.
 
-        A run on text takes strings, and a segmentation takes a list of examples of any sizes.
-        A classifier gives a `Prediction`. Other tasks give their arrays by name.
+        A classifier gives a `Prediction`. Other tasks give their arrays by name: regression its
+        `values`, and segmentation a `mask` for each example.
         """
-        return self.task.packaged(self.predictions(images))
+        self.asked()
+        return self._answers(self.predictions(stored_examples(data, self.input, self._reading())))
 
     def predict_files(
         self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False
     ) -> Iterator[tuple[list[str], Any]]:
         """`predict` for files, folders and `.npz` arrays. It yields names and answers."""
         for names, examples in self.read_files(paths, skip_unreadable=skip_unreadable):
-            yield names, self.predict(examples)
+            yield names, self._answers(self.predictions(examples))
 
     def read_files(
         self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False
     ) -> Iterator[tuple[list[str], np.ndarray]]:
         """The names and the stored examples that `predict_files` works on."""
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        self.task.asked()
-        trained = SourceConfig.from_dict(self.config)
-        how = {name: getattr(trained, name) for name in ("layout", "text_column", "input_columns")}
-        options = Options(**how, skip_unreadable=skip_unreadable)
-        return read_batches(paths, self.input, options)
+        self.asked()
+        return read_batches(paths, self.input, self._reading(skip_unreadable))
 
-    def predictions(self, examples: ArrayLike) -> Predictions:
-        """`predict`, with the arrays by name whatever the task."""
-        self.task.asked()
-        return self.task.predict(self.input, examples, self._forward)
+    def predictions(self, examples: Any) -> Predictions:
+        """The task's arrays by name, for examples that have the stored size."""
+        if isinstance(task := self.asked(), SegmentationTask):
+            return task.segmented(self.input, examples, self._forward)
+        found = self._forward(self.input.checked(np.asarray(examples)))
+        return task.answers(found) if isinstance(task, RegressionTask) else found
 
     def evaluate(
         self,
-        data_dir: str | os.PathLike | None = None,
+        data: Any = None,
+        labels: Any = None,
         *,
+        groups: Any = None,
         split: str | None = None,
         threshold: float | None = None,
         eval_examples: int | None = None,
         **source: Any,
     ) -> dict[str, Any]:
-        """The task's metrics on labelled data.
+        """The task's metrics on labelled data, with their intervals.
 
         A classifier gives its `accuracy`, and a row of precision and recall for each of `classes`.
 
         Args:
-            data_dir: as for `capsjax train`. By default, the data that the run was trained on.
+            data, labels, groups: as for `fit`. By default, the files that the run was trained on.
             split: "train", "validation", "test" or "all". By default test, else validation, else
                 all, but never an example that the run learnt from. On the data that it was trained
                 on, these are the splits that it made.
             threshold: scores above it are predicted, and not the highest alone.
             eval_examples: score only this many, drawn at random.
-            source: that command's other flags for data, such as `labels` or `dataset`.
+            source: other settings for reading data, such as `label_column` or `dataset`.
         """
-        counted, task, scored, targets = self._test(
-            data_dir, split, threshold, eval_examples, **source
-        )
-        return counted | Trials(task, [[scored]]).result() | task.conclusions(scored.kept, targets)
-
-    def _test(
-        self,
-        data_dir: str | os.PathLike | None,
-        split: str | None = None,
-        threshold: float | None = None,
-        eval_examples: int | None = None,
-        **source: Any,
-    ) -> tuple[dict[str, Any], TaskKind, Scored, np.ndarray]:
-        task = self.task.asked(**{} if threshold is None else {"threshold": threshold})
+        task = self.asked(**{} if threshold is None else {"threshold": threshold})
         if ignored := source.get("ignore_labels"):  # a task leaves out the pixels of masks itself
             ignored = (*(task.settings.get("ignore_labels") or ()), *ignored)
             task = dataclasses.replace(task, settings={**task.settings, "ignore_labels": ignored})
-        source["data_dir"] = data_dir and os.fspath(data_dir)
-        split, decoded = self._reader.read(source, split, eval_examples)
-        targets = task.targets(decoded.labelled)
-        examples = task.examples(decoded, np.arange(len(targets)), targets, "test")
-        parts, size = [], self._batch_size
-        for chunk in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-            batch = examples.batch(chunk)
-            predictions = self._forward(batch["image"])
-            scored = task.metrics(predictions, jax.numpy.asarray(batch["label"]))
-            parts.append(jax.device_get((scored, task.kept(predictions, batch))))
-        metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
-        counted = {"split": split, "examples": len(targets)}
-        groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
-        return (
-            counted,
-            task,
-            Scored.of(task, metrics, kept, groups if len(groups) else None),
-            targets,
-        )
+        given, place = data_or_place(data, labels, groups)
+        return self._evaluated(task, splits.Source(source | place, given), split, eval_examples)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Writes a copy of the run that `load` opens. It never replaces another run."""
+        write_copy(self._files(), RunDirectory(path))
+
+    def asked(self, **options: Any) -> TaskKind:
+        """Its task under options of `predict` or `evaluate`, such as `threshold`."""
+        if isinstance(self.task, AutoencodingTask):
+            raise CapsjaxError(
+                "This run is an auto-encoder, which names no classes. From Python, call "
+                "run.model.apply(run.variables, images, transformations)."
+            )
+        if unknown := options.keys() - vars(self.task).keys():
+            raise CapsjaxError(f"--{min(unknown)} does not apply to this run's task.")
+        return dataclasses.replace(self.task, **options)
+
+    def kept_in(
+        self, directory: RunDirectory, result: Mapping[str, Any], *, is_temporary: bool = False
+    ) -> Self:
+        """This run as it finished in `directory`. If that is to be deleted, it takes the files."""
+        if is_temporary:
+            return dataclasses.replace(self, result=result, files=files_of(directory))
+        details = {**self.details, "directory": str(directory)}
+        return dataclasses.replace(self, result=result, details=details)
 
     def splits_of_its_data(self) -> StoredSplits | None:
         """The split of each example, if the run was trained on a user's data."""
-        return self._reader.stored_splits({})
+        return self._reader.stored_splits(splits.Source())
 
     def draw(self, poses: np.ndarray | None, labels: np.ndarray) -> np.ndarray:
         """The decoder's drawings, valued 0 to 1, of the capsules `labels` of `[..., J, E]`."""
@@ -198,7 +218,7 @@ class Run:
             batch_size: fixes the batch, as IREE needs. By default a batch may have any size.
             platform: "cpu", "cuda" or "tpu". By default all three, or the CPU for a fixed batch.
         """
-        notes = self.task.asked().export_notes() | self.input.export_notes()
+        notes = self.asked().export_notes() | self.input.export_notes()
         outputs = Outputs("export", overwrite=overwrite, fills_folder=True)
         outputs = outputs.sparing(self.config, self.details.get("directory"))
         function = functools.partial(self._predictions, self._device_variables)
@@ -207,21 +227,70 @@ class Run:
     def classify(self, variables: Mapping[str, Any], images: Array) -> Classification:
         """All of the model's outputs for stored examples, as a pure function."""
         with self._precision():
-            outputs = self.model.apply(variables, self.input(images))
-        if isinstance(outputs, Routed):
-            return Classification(outputs.activations, None, outputs.poses, outputs.couplings)
-        if isinstance(outputs, Classification):
-            return outputs
-        if isinstance(outputs, Array):
-            return Classification(outputs)
-        raise CapsjaxError(
-            "To predict, a model must return a Classification, a Routed or an array of scores, "
-            f"but {type(self.model).__name__} returns a {type(outputs).__name__}."
-        )
+            return self._learner.classify(variables, images)
+
+    def __repr__(self) -> str:
+        return described(self.model, self.input, self.task, self.details, self.result)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has compiled, so that scikit-learn can send it to another process."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _evaluated(
+        self, task: TaskKind, source: splits.Source, split: str | None, count: int | None
+    ) -> dict[str, Any]:
+        split, scored = self._scored(task, source, split, count)
+        counted = {"split": split, "examples": len(scored.units)}
+        return counted | Trials(task, [[scored]]).result() | scored.tables(task)
+
+    def _scored(
+        self, task: TaskKind, source: splits.Source, split: str | None, count: int | None
+    ) -> tuple[str, Scored]:
+        split, decoded = self._reader.read(source, split, count)
+        targets = task.targets(decoded.labelled)
+        examples = examples_at(np.arange(len(targets)), "test", decoded, task, targets)
+        parts, size = [], self._batch_size
+        for chunk in np.split(np.arange(len(examples)), range(size, len(examples), size)):
+            batch = examples.batch(chunk)
+            predictions = self._forward(batch["image"])
+            scored = task.metrics(predictions, jax.numpy.asarray(batch["label"]))
+            parts.append(jax.device_get((scored, task.kept(predictions, batch))))
+        metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+        groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
+        return split, Scored.of(task, metrics, kept, groups if len(groups) else None)
+
+    def _answers(self, predictions: Predictions) -> Any:
+        task = self.task
+        if isinstance(task, ClassificationTask):
+            task = dataclasses.replace(task, calibration=self._calibration)
+        return task.answers(predictions)
+
+    @functools.cached_property
+    def _calibration(self) -> Calibration:
+        if learnt := self.result.get("calibration"):
+            return Calibration(**learnt)
+        name, several = self.config.get("model"), getattr(self.task, "has_several", False)
+        spec = MODELS.spec(name) if name in MODELS else None
+        are_lengths = spec and spec.has_capsules and not spec.has_logits and not several
+        return Calibration(USUAL_SLOPE) if are_lengths else Calibration()
+
+    def _files(self) -> Mapping[str, bytes]:
+        if not self.files and "directory" not in self.details:
+            raise CapsjaxError("This model is of no run directory, so there is none to copy.")
+        return self.files or files_of(RunDirectory(self.details["directory"]))
+
+    def _reading(self, skip_unreadable: bool = False) -> Options:
+        trained = SourceConfig.from_dict(self.config)
+        how = {name: getattr(trained, name) for name in ("layout", "text_column", "input_columns")}
+        return Options(**how, skip_unreadable=skip_unreadable)
 
     @property
     def _reader(self) -> splits.SplitReader:
-        return splits.SplitReader(self.input, self.task, self.details)
+        return splits.SplitReader(self.input, self.task, self.details, self.files or {})
+
+    @property
+    def _learner(self) -> Learner:
+        return Learner(self.model, self.input, self.task)
 
     @property
     def _batch_size(self) -> int:
@@ -238,7 +307,8 @@ class Run:
         for start in range(0, max(len(stored), 1), size):
             batch = stored[start : start + size]
             padding = [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1)
-            parts.append(self._compiled(self._device_variables, np.pad(batch, padding)))
+            with self._precision():
+                parts.append(self._compiled(self._device_variables, np.pad(batch, padding)))
         return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(stored)], *parts)
 
     @functools.cached_property
@@ -256,7 +326,8 @@ class Run:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        return jax.jit(self._predictions)
+        program = self._learner.program(Learner.predictions)
+        return functools.partial(shared(_jitted, program), program.numbers)
 
     @functools.cached_property
     def _compiled_decoder(self) -> Any:
@@ -268,3 +339,7 @@ class Run:
     def _precision(self) -> Any:
         trained_with = self.config.get("matmul_precision", "default")
         return TrainingConfig(matmul_precision=trained_with).precision_scope()
+
+
+def _jitted(program: Program) -> Any:
+    return jax.jit(program.function)

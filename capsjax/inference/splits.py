@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from capsjax.data.decoding import Decoded
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
+from capsjax.data.memory import InMemory
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
 from capsjax.data.readers.columns import NoLabels
 from capsjax.data.splitting import group_name
@@ -23,7 +25,7 @@ from capsjax.inputs import Input
 from capsjax.order import example_indices
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
-from capsjax.storage.splits import LEARNT, StoredSplits, Survey
+from capsjax.storage.splits import FILE, LEARNT, StoredSplits, Survey
 from capsjax.tasks import TaskKind
 from capsjax.tasks.dividing import read_all
 
@@ -36,28 +38,39 @@ _AS_IN_TRAINING = (
 
 
 @dataclasses.dataclass(frozen=True)
+class Source:
+    """Labelled data: the `settings` for finding and reading them, or the examples `given`."""
+
+    settings: Settings = dataclasses.field(default_factory=dict)
+    given: InMemory | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class SplitReader:
     """Reads data as one run takes them.
 
     Attributes:
-        input, task, details: those of the `Run`.
+        input, task, details, files: those of the `Run`.
         tests_none_of_its_own: for the models of all the folds, which learnt every example.
     """
 
     input: Input
     task: TaskKind
     details: Mapping[str, Any]
+    files: Mapping[str, bytes]
     tests_none_of_its_own: bool = False
 
-    def read(self, source: Settings, split: str | None, count: int | None) -> tuple[str, Decoded]:
-        """The split's name, and at most `count` of its examples, from the flags in `source`."""
+    def read(self, source: Source, split: str | None, count: int | None) -> tuple[str, Decoded]:
+        """The split's name, and at most `count` of its examples."""
         if split not in (*CHOICES, None):
             raise CapsjaxError(f"The split must be one of {', '.join(CHOICES)}, not {split}.")
         self.input.scale  # noqa: B018 (it refuses a run that cannot read files)
         config, labelled = self._examples_at(source)
         stored = None if split == "all" else self.stored_splits(source)
         if not stored:
-            is_own = self._made_its_splits and self._is_where_it_trained(config)
+            is_own = (
+                self._made_its_splits and not source.given and self._is_where_it_trained(config)
+            )
             if is_own and split != "all" and "test" not in labelled.splits:
                 raise CapsjaxError(
                     "These are the run's own data, but they have changed, so the examples that it "
@@ -81,8 +94,8 @@ class SplitReader:
         chosen = _some(decoded.labelled.only(places), count)
         return split, Decoded(chosen, decoded.shape, checksums=np.zeros(0))  # scoring needs none
 
-    def is_as_trained(self, source: Settings) -> bool:
-        """Whether the flags in `source` lead to the run's own examples, wherever they now lie."""
+    def is_as_trained(self, source: Source) -> bool:
+        """Whether these are the run's own examples, wherever they now lie."""
         (config, labelled), stored = self._examples_at(source), self.stored_splits(source)
         found = self._decoded(labelled, config).checksums
         return bool(stored and np.isin(stored.checksums(SPLITS), found).all())
@@ -121,16 +134,18 @@ class SplitReader:
         are_related = [group_name(name) in known for name in decoded.labelled.groups]
         return are_copies | ((own == "") & np.array(are_related or [False]))
 
-    def stored_splits(self, source: Settings) -> StoredSplits | None:
+    def stored_splits(self, source: Source) -> StoredSplits | None:
         """The run's splits of a user's data. `source` may say where those data now are."""
 
         def surveys() -> Iterator[Survey]:
-            for place in ({}, source) if source else ({},):
+            for place in (Source(), source):
                 with contextlib.suppress(CapsjaxError):
                     config, labelled = self._examples_at(place)
                     settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
                     yield read_all(labelled, settings, self.input, self.task).survey
 
+        if FILE in self.files:
+            return StoredSplits(list(map(json.loads, self.files[FILE].splitlines())))
         if not self._made_its_splits:
             return None
         found = RunDirectory(self.details["directory"]).read_splits(surveys())
@@ -145,25 +160,49 @@ class SplitReader:
     def _made_its_splits(self) -> bool:
         return "directory" in self.details and "split_seed" in self.task.settings
 
-    def _examples_at(self, source: Settings) -> tuple[SourceConfig, Labelled]:
-        given = SourceConfig().override(**source)
-        is_own = not (given.data_dir or given.labels) and given.dataset == OWN
-        return self._located(self._own_source() if is_own else self._completed(given))
+    def _examples_at(self, source: Source) -> tuple[SourceConfig, Labelled]:
+        said = SourceConfig().override(**SourceConfig().converted(source.settings))
+        if source.given:
+            config = self._completed(said).override(layout=said.layout)
+            return self._located(config, self._as_a_batch(source.given, config))
+        if said.data_dir or said.labels or said.dataset != OWN:
+            return self._located(self._completed(said), None)
+        own = self._own_source()
+        if "split_seed" in self.task.settings and not (
+            own.data_dir or own.labels or own.dataset != OWN
+        ):
+            raise CapsjaxError(
+                "This run was trained on data in Python, and does not keep them. Pass the examples "
+                "to score. The figures of its own test are in its result."
+            )
+        return self._located(own, None)
+
+    def _as_a_batch(self, given: InMemory, config: SourceConfig) -> InMemory:
+        """One example and its label as several, and an array with its axes as they are stored."""
+        labels = given.labels
+        is_one = (
+            labels is not None and np.ndim(labels) == 0 if not isinstance(labels, list) else False
+        )
+        if is_one and not hasattr(given.data, "columns"):
+            return InMemory([given.data], [labels])
+        return given
 
     def _decoded(self, labelled: Labelled, config: SourceConfig) -> Decoded:
         return self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
 
-    def _located(self, config: SourceConfig) -> tuple[SourceConfig, Labelled]:
+    def _located(
+        self, config: SourceConfig, given: InMemory | None
+    ) -> tuple[SourceConfig, Labelled]:
         """The examples. A table is read by the columns named in training, if it has them."""
         with_labels = self._with_trained_column(config, "label_column")
         with_groups = self._with_trained_column(with_labels, "group_column")
         if with_groups != with_labels:
             with contextlib.suppress(CapsjaxError):
-                return with_groups, self._found(with_groups)
+                return with_groups, self._found(with_groups, given)
         if with_labels != config:
             with contextlib.suppress(NoLabels):
-                return with_labels, self._found(with_labels)
-        return config, self._found(config)
+                return with_labels, self._found(with_labels, given)
+        return config, self._found(config, given)
 
     def _with_trained_column(self, config: SourceConfig, flag: str) -> SourceConfig:
         """Only a column's name carries over: its number may mean another in a new table."""
@@ -188,15 +227,15 @@ class SplitReader:
         places = {"data_dir": config.data_dir, "labels": config.labels}
         return all((x and str(as_path(x))) == self.task.settings.get(k) for k, x in places.items())
 
-    def _found(self, config: SourceConfig) -> Labelled:
+    def _found(self, config: SourceConfig, given: InMemory | None) -> Labelled:
         options = config.reading(self.task.settings, self.task.class_names)
         # The folder may hold the original files of the data set that the run was trained on.
         name = str(self.task.settings.get("dataset")).removesuffix("_sample")
-        may_be_known = name in DATASETS and config.dataset == OWN and not config.labels
+        may_be_known = name in DATASETS and config.dataset == OWN and not (config.labels or given)
         if may_be_known and any(map(idx.is_of_mnist, listing(as_path(config.data_dir or "")))):
             config = config.override(dataset=name)
         try:
-            found = find_examples(config, self.input.file_type, options)
+            found = find_examples(config, self.input.file_type, options, given)
         except NothingFound:
             if not may_be_known:
                 raise

@@ -1,7 +1,7 @@
 """What an example is: how it gets from a file to the model, and back to a picture."""
 
 from capsjax.inputs.array_files import ArrayFileInput
-from capsjax.inputs.base import INPUTS, Input, input_for
+from capsjax.inputs.base import INPUTS, Input, InputSpec, input_for
 from capsjax.inputs.image import ImageInput
 from capsjax.inputs.signal import SignalInput
 from capsjax.inputs.table import TableInput
@@ -13,6 +13,7 @@ __all__ = [
     "ArrayFileInput",
     "ImageInput",
     "Input",
+    "InputSpec",
     "SignalInput",
     "TableInput",
     "TextInput",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,9 +20,23 @@ from capsjax.data.own import OwnDataConfig
 from capsjax.data.preprocessing import measured
 from capsjax.data.ranges import MANY_IN_A_SPLIT, Extremes, Scale, in_words
 from capsjax.errors import CapsjaxError, MissingExtra
-from capsjax.registry import Registry, fact
+from capsjax.registry import Registry, Spec, fact
 
-INPUTS: Registry[type["Input"]] = Registry("input")
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InputSpec(Spec):
+    """An input's `Spec`, and how it is told from the data if the user names none.
+
+    Attributes:
+        suits: whether examples that are arrays of this shape are this kind of input.
+        claims: whether a file that could be read as an image is better read as this kind.
+    """
+
+    suits: Callable[[Sequence[int]], bool] = lambda shape: False
+    claims: Callable[[epath.Path], bool] = lambda path: False
+
+
+INPUTS: Registry[type["Input"]] = Registry("input", InputSpec())
 """The classes that `--input` chooses from. Add one with `@INPUTS.register("name")`."""
 
 _MEASURED_PIECES = 128
@@ -33,9 +47,10 @@ _MEASURED_PIECES = 128
 class Input:
     """Examples that are arrays of one shape, `[H, W, C]`, and the base of the other inputs.
 
-    To read files of your own, subclass this or a built-in input as a frozen dataclass, set
-    `suffixes` and define `open`. A field with a default becomes a flag, and a `fact` field is
-    stored in the run.
+    An input of your own is a frozen dataclass that subclasses this or a built-in one. It sets
+    `suffixes`, and defines up to three methods: `open` reads a file, `changed` augments, and `draw`
+    shows an example. The other methods are what a run does with those. A field with a default
+    becomes a flag, and a `fact` field is stored in the run.
 
     An example is *stored* as it was read, less any `offsets`, *seen* once it is scaled to 0 to 1
     and cropped, and then normalised for the model. The scale is chosen from the training examples,
@@ -57,16 +72,6 @@ class Input:
     offsets: tuple[float, ...] = fact(())
     faintest: float = fact(0.0)
     keeps_size: bool = fact(False)
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        """Whether arrays of this shape are this kind of input, if the user names none."""
-        return False
-
-    @classmethod
-    def claims(cls, path: epath.Path) -> bool:
-        """Whether a file that could be read as an image is better read as this kind of input."""
-        return False
 
     def open(self, path: epath.Path) -> Any:
         """Reads one example. A file that cannot be used raises a `CapsjaxError` that names it."""
@@ -127,10 +132,6 @@ class Input:
         """`decoded` in its stored form, if that depends on the training examples, `train`."""
         return decoded
 
-    def following(self, source: "Input") -> Self:
-        """This input, before any reading, for a run that starts from one with `source`."""
-        return self
-
     def fitted(self, train: Examples, change: AugmentationConfig, source: "Input | None") -> Self:
         """This input with the shape and scale of `train`.
 
@@ -182,7 +183,7 @@ class Input:
 
     def __call__(self, stored: Array) -> Array:
         """The model's input, in evaluation and prediction."""
-        return self.preprocessing(stored) if self.preprocessing else stored
+        return self.scale.normalized(self.seen(stored)) if self.preprocessing else stored
 
     def seen(self, stored: Array) -> Array:
         """What a decoder is to draw, in evaluation."""
@@ -190,6 +191,8 @@ class Input:
 
     def augmented(self, config: AugmentationConfig, keys: Array, stored: Array) -> Array:
         """What a decoder is to draw in training: each example, changed at random with its key."""
+        if not config.changes():
+            return self.seen(stored)
         return self.changed(config, keys, self.scale.scaled(stored))
 
     def changed(self, config: AugmentationConfig, keys: Array, scaled: Array) -> Array:
@@ -323,4 +326,4 @@ def input_for(shape: Sequence[int]) -> str:
     >>> input_for((28, 28, 1)), input_for((1, 500, 3))
     ('image', 'signal')
     """
-    return next((name for name in reversed(INPUTS.names()) if INPUTS[name].suits(shape)), "array")
+    return next((x for x in reversed(INPUTS.names()) if INPUTS.spec(x).suits(shape)), "array")

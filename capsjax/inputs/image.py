@@ -20,7 +20,7 @@ from capsjax.data.levels import BYTES, Levels, described_levels, own_range
 from capsjax.data.own import LONGEST_DEFAULT_SIDE, OwnDataConfig
 from capsjax.data.ranges import Extremes, Scale, in_words
 from capsjax.errors import CapsjaxError
-from capsjax.inputs.base import INPUTS, Input
+from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.inputs.pictures import Framing, Reading
 from capsjax.registry import fact
 
@@ -38,7 +38,7 @@ _FROM_A_DEEP_FILE = (
 )
 
 
-@INPUTS.register("image")
+@INPUTS.register("image", InputSpec(suits=lambda shape: len(shape) == 3))
 @dataclasses.dataclass(frozen=True)
 class ImageInput(Input):
     """Images, which are brought to one size.
@@ -61,10 +61,6 @@ class ImageInput(Input):
     levels: Levels | None = fact(None)
     found: str = fact("")
     resized_from: str = fact("")
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        return cls is ImageInput and len(shape) == 3
 
     def open(self, path: epath.Path) -> Picture:
         return open_image(path)

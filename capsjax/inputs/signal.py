@@ -9,19 +9,15 @@ import numpy as np
 from capsjax.console import counted
 from capsjax.data import AugmentationConfig, Examples
 from capsjax.errors import CapsjaxError
-from capsjax.inputs.base import INPUTS, Input
+from capsjax.inputs.base import INPUTS, Input, InputSpec
 
 
-@INPUTS.register("signal")
+@INPUTS.register("signal", InputSpec(suits=lambda shape: len(shape) == 3 and shape[0] == 1))
 @dataclasses.dataclass(frozen=True)
 class SignalInput(Input):
     """Series of one length. The models give a single row kernels of a single row."""
 
     noun: ClassVar[str] = "signal"
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        return cls is SignalInput and len(shape) == 3 and shape[0] == 1
 
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
         if change.rotation or change.crop:

@@ -18,15 +18,19 @@ from capsjax.data.labelled import Files, Labelled
 from capsjax.data.offsets import as_stored, offsets_of
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
-from capsjax.inputs.base import INPUTS, Input
-from capsjax.registry import Spec, fact
+from capsjax.inputs.base import INPUTS, Input, InputSpec
+from capsjax.registry import fact
 
 _MOST_DEVIATIONS = 8
 """A value farther than this from its column's mean is brought back to that distance."""
 _MOST_CHANCE_TWINS = 0.01
 
 
-@INPUTS.register("table", Spec(overrides={"model": "table"}))
+def _is_a_row(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and tuple(shape[:2]) == (1, 1)
+
+
+@INPUTS.register("table", InputSpec(overrides={"model": "table"}, suits=_is_a_row))
 @dataclasses.dataclass(frozen=True)
 class TableInput(Input):
     """Columns whose order means nothing. A missing value is NaN, and counts as a usual one.
@@ -38,17 +42,13 @@ class TableInput(Input):
     """
 
     noun: ClassVar[str] = "row"
-    centres: tuple[float, ...] = fact(())
-    spreads: tuple[float, ...] = fact(())
+    centres: tuple[float, ...] = fact((), is_traced=True)
+    spreads: tuple[float, ...] = fact((), is_traced=True)
     repeats_by_chance: bool = fact(False)
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        return cls is TableInput and len(shape) == 3 and tuple(shape[:2]) == (1, 1)
 
     def decode(self, labelled: Labelled, config: OwnDataConfig) -> Decoded:
         rows = labelled.inputs
-        if isinstance(rows, Files) or not TableInput.suits(rows.shape[1:]):
+        if isinstance(rows, Files) or not _is_a_row(rows.shape[1:]):
             raise CapsjaxError("These examples are no rows of numbers, as --input=table needs.")
         if config.image_size or config.channels:
             raise CapsjaxError("--image_size and --channels do not apply to a table of numbers.")
@@ -101,21 +101,14 @@ class TableInput(Input):
     def shape_settings(self) -> Settings:
         return {}
 
-    def __call__(self, stored: Array) -> Array:
-        return self.scale.normalized(self.seen(stored))
-
     def seen(self, stored: Array) -> Array:
-        # Nothing was learnt of a column that never varied, so its values count for nothing.
-        factors = [1 / spread if spread else 0 for spread in self.spreads]
-        centres, scales = (
+        centres, spreads = (
             jnp.broadcast_to(jnp.array(x, jnp.float32), stored.shape)
-            for x in (self.centres, factors)
+            for x in (self.centres, self.spreads)
         )
-        deviations = jnp.nan_to_num((stored - centres) * scales)
+        # Nothing was learnt of a column that never varied, so its values count for nothing.
+        deviations = jnp.nan_to_num(jnp.where(spreads > 0, (stored - centres) / spreads, 0))
         return jnp.clip(0.5 + deviations * (0.5 / _MOST_DEVIATIONS), 0, 1)
-
-    def augmented(self, config: AugmentationConfig, keys: Array, stored: Array) -> Array:
-        return self.seen(stored)
 
     def export_notes(self) -> dict[str, Any]:
         order = "A channel for each of the run's `input_columns`, in order, and NaN where missing."

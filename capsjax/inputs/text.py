@@ -21,9 +21,9 @@ from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.examples import checksum_of
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.own import OwnDataConfig
-from capsjax.errors import CapsjaxError
-from capsjax.inputs.base import INPUTS, Input
-from capsjax.registry import Spec, fact
+from capsjax.errors import CapsjaxError, import_extra
+from capsjax.inputs.base import INPUTS, Input, InputSpec
+from capsjax.registry import fact
 
 PADDING, UNKNOWN = 0, 1
 _LONGEST_DEFAULT, _SHORTEST = 256, 8
@@ -35,7 +35,7 @@ _TO_TOKENS = (
 )
 
 
-@INPUTS.register("text", Spec(overrides={"model": "text"}))
+@INPUTS.register("text", InputSpec(overrides={"model": "text"}, suits=lambda shape: len(shape) < 2))
 @dataclasses.dataclass(frozen=True)
 class TextInput(Input):
     """Text, cut into pieces of words by a SentencePiece model that the training split trains.
@@ -55,10 +55,6 @@ class TextInput(Input):
     )
     tokenizer: str = fact("")
     cut_share: float = fact(0.0)
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        return cls is TextInput and len(shape) < 2
 
     def open(self, path: epath.Path) -> Any:
         raise CapsjaxError(f"This run takes text, not {path.name}. Pass a table or a .txt file.")
@@ -119,9 +115,6 @@ class TextInput(Input):
             decoded.labelled.read_as(stored), stored.shape[1:], checksums_of(stored), facts
         )
 
-    def following(self, source: Input) -> Self:
-        return dataclasses.replace(self, tokenizer=getattr(source, "tokenizer", ""))
-
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
         if changes := change.changes():
             raise CapsjaxError(f"--{min(changes)} does not apply to text.")
@@ -137,13 +130,7 @@ class TextInput(Input):
     def shape_settings(self) -> Settings:
         return {"text_length": self.scale.image_shape[0], "tokens": self._model.vocab_size()}
 
-    def __call__(self, stored: Array) -> Array:
-        return stored
-
     def seen(self, stored: Array) -> Array:
-        return stored
-
-    def augmented(self, config: AugmentationConfig, keys: Array, stored: Array) -> Array:
         return stored
 
     def export_notes(self) -> dict[str, Any]:
@@ -173,8 +160,7 @@ class TextInput(Input):
 
     @functools.cached_property
     def _model(self) -> Any:
-        import sentencepiece
-
+        sentencepiece = import_extra("sentencepiece", "Text")
         return sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(self.tokenizer))
 
     def _tokens(self, texts: list[str]) -> list[list[int]]:
@@ -196,8 +182,7 @@ def _is_spaced_letter(character: str) -> bool:
 
 def _trained(texts: Sequence[str], vocabulary: int) -> str:
     """Byte-pair encoding, which gives the same model on every machine."""
-    import sentencepiece
-
+    sentencepiece = import_extra("sentencepiece", "Text")
     if not (letters := {letter for text in texts for letter in text}):
         raise CapsjaxError("Every training text is empty.")
     model = io.BytesIO()

@@ -19,8 +19,8 @@ from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, FileType, Labelled
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
-from capsjax.inputs.base import INPUTS, Input
-from capsjax.registry import Spec, fact
+from capsjax.inputs.base import INPUTS, Input, InputSpec
+from capsjax.registry import fact
 
 _MOST_DEFAULT_VOXELS = 48**3
 _BLACK_AND_WHITE = (0.005, 0.995)
@@ -32,8 +32,14 @@ _TO_SCALE = (
 )
 _TO_TURN = "Turn a scan to RAS+, and order its axes superior, anterior, right."
 
+_SPEC = InputSpec(
+    overrides={"model": "deep", "batch_size": 16},
+    suits=lambda shape: len(shape) == 4,
+    claims=volumes.is_volume,
+)
 
-@INPUTS.register("volume", Spec(overrides={"model": "deep", "batch_size": 16}))
+
+@INPUTS.register("volume", _SPEC)
 @dataclasses.dataclass(frozen=True)
 class VolumeInput(Input):
     """Volumes, which are resampled to one size unless the task keeps theirs.
@@ -50,14 +56,6 @@ class VolumeInput(Input):
         choices=("each", "shared"),
     )
     scales_each: bool = fact(False)
-
-    @classmethod
-    def suits(cls, shape: Sequence[int]) -> bool:
-        return cls is VolumeInput and len(shape) == 4
-
-    @classmethod
-    def claims(cls, path: epath.Path) -> bool:
-        return cls is VolumeInput and volumes.is_volume(path)
 
     def open(self, path: epath.Path) -> np.ndarray:
         return volumes.read(path).upright().astype(np.float32)

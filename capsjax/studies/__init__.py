@@ -1,10 +1,11 @@
-"""Studies: a configuration, its presets, and the function that runs it."""
+"""The papers' studies: a configuration, its presets, and the function that runs it."""
 
-from capsjax.studies.classifier import ClassifierConfig, run_classifier, train_classifier
+from capsjax.recipe import ClassifierConfig
+from capsjax.steps.repeating import record, run_directory
+from capsjax.steps.request import Request, Study
+from capsjax.studies.classifier import run_classifier, train_classifier
 from capsjax.studies.data import load_requested
-from capsjax.studies.finishing import record, run_directory
 from capsjax.studies.published import Published
-from capsjax.studies.study import Request, Study
 
 __all__ = [
     "ClassifierConfig",

@@ -1,7 +1,8 @@
 """Trains and tests one transforming auto-encoder, and draws its figures."""
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,19 +10,19 @@ from capsjax.analysis.gallery import Gallery
 from capsjax.analysis.layers import layer_table
 from capsjax.config import Config, option
 from capsjax.console import say
-from capsjax.data import DataConfig, Dataset
+from capsjax.data import DataConfig, Dataset, Examples
 from capsjax.data.examples import as_examples
 from capsjax.data.generated import cars, pairs
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
 from capsjax.inference.loading import rebuild
 from capsjax.models import AutoencoderConfig
+from capsjax.recipe import OutputConfig
+from capsjax.steps import reporting
+from capsjax.steps.request import Request
 from capsjax.studies.data import load_requested
-from capsjax.studies.finishing import OutputConfig, finish, kept_warnings
-from capsjax.studies.study import Request
 from capsjax.tasks.autoencoding import Autoencoding, pose_r2
-from capsjax.training import Trained, TrainingConfig, train
-from capsjax.training.task import Variables
+from capsjax.training import TrainingConfig, started
 
 _MAKERS = {
     "shift": pairs.shifted,
@@ -55,6 +56,10 @@ class PairsConfig(Config):
 class AutoencoderRunConfig(Config):
     """All the options of an auto-encoder's run."""
 
+    COMMON: ClassVar = (
+        *("transform", "capsules", "consistency", "dataset", "data_dir", "cars", "image_size"),
+        *("steps", "epochs", "batch_size", "learning_rate", "seed"),
+    )
     network: AutoencoderConfig = dataclasses.field(default_factory=AutoencoderConfig)
     pairs: PairsConfig = dataclasses.field(default_factory=PairsConfig)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
@@ -87,36 +92,10 @@ def run_autoencoder(request: Request[AutoencoderRunConfig]) -> dict[str, Any]:
         config.pairs.consistency,
         relative=transform != "shift",
     )
-    seen = autoencoding.training_pairs
     task = autoencoding.task(dataset.test, dataset.validation)
     if transform in _RENDERERS:  # their pixels may round differently on other hardware
         task = dataclasses.replace(task, data_fingerprint=f"{len(dataset.train)}-rendered")
     unseen = as_examples(task.test).batch(np.arange(len(dataset.test)))["pair"]
-
-    def as_run(variables: Variables) -> Run:
-        return rebuild({"config": config.to_dict(), **description.details}, variables, model)
-
-    def conclude(variables: Variables, tested: dict[str, np.ndarray]) -> dict[str, Any]:
-        figures: dict[str, Any] = {
-            name: float(tested[name].mean(dtype=float)) for name in _BASELINES
-        }
-        if transform == "shift":
-            figures["pose_r2"] = pose_r2(tested["displacement"], unseen.transformation)
-        if transform == "lighting":
-            from capsjax.analysis.autoencoders import light_error
-
-            views = dataset.test.batch(np.arange(len(dataset.test)))
-            images, lights = views["images"][:, 0] / 255, views["frames"][:, 0, :, 2]
-            figures["light_degrees"] = light_error(as_run(variables), images, lights)
-        return figures | kept_warnings()
-
-    def present(trained: Trained, _: dict[str, np.ndarray]) -> None:
-        def draw(gallery: Gallery) -> None:
-            from capsjax.analysis.autoencoders import draw_autoencoder
-
-            draw_autoencoder(gallery, as_run(trained.variables), seen, unseen)
-
-        finish(trained.directory, trained.result, draw if config.output.figures else None)
 
     say(f"Data set: {dataset.name} ({len(dataset.train):,} training, {len(dataset.test):,} test)")
     description = request.description(
@@ -127,17 +106,35 @@ def run_autoencoder(request: Request[AutoencoderRunConfig]) -> dict[str, Any]:
         image_shape=image_shape,
         layers=layer_table(autoencoding.init),
     )
-    trained = train(
-        task,
-        config.training,
-        request.directory,
-        description=dataclasses.replace(description, is_complete=True),
-        conclude=conclude,
-        present=present,
-        is_presented=config.output.is_presented,
-    )
-    say(f"{_summary(trained.result)}\nRun directory: {trained.directory} (see report.html)")
-    return trained.result
+    description = dataclasses.replace(description, is_complete=True)
+    with started(task, config.training, request.directory, description) as trainer:
+        run = rebuild({"config": config.to_dict(), **description.details}, trainer.train(), model)
+        if not (result := reporting.earlier_result(request, trainer)):
+            result, tested = trainer.test(run.variables)
+            result |= {name: result.pop(f"test_{name}") for name in _BASELINES}
+            if transform == "shift":
+                result["pose_r2"] = pose_r2(tested["displacement"], unseen.transformation)
+            if transform == "lighting":
+                result["light_degrees"] = _light_error(run, dataset.test)
+            result |= reporting.kept_warnings()
+            draw = functools.partial(_draw, run, autoencoding.training_pairs, unseen)
+            reporting.report(request, trainer.directory, result, draw)
+            trainer.finish(result)
+    say(f"{_summary(result)}\nRun directory: {trainer.directory} (see report.html)")
+    return result
+
+
+def _light_error(run: Run, test: Examples) -> float:
+    from capsjax.analysis.autoencoders import light_error
+
+    views = test.batch(np.arange(len(test)))
+    return light_error(run, views["images"][:, 0] / 255, views["frames"][:, 0, :, 2])
+
+
+def _draw(run: Run, seen: pairs.Pair, unseen: pairs.Pair, gallery: Gallery) -> None:
+    from capsjax.analysis.autoencoders import draw_autoencoder
+
+    draw_autoencoder(gallery, run, seen, unseen)
 
 
 def _rendered_cars(config: AutoencoderRunConfig) -> Dataset:

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from capsjax.analysis.gallery import Gallery
-from capsjax.config import Config, option
+from capsjax.config import Config, Settings, option
 from capsjax.console import say
 from capsjax.data import Dataset
+from capsjax.recipe import ClassifierConfig
+from capsjax.steps.planning import Plan
+from capsjax.steps.pooling import Pool
+from capsjax.steps.repeating import carry_out_one, record, repeat, run_directory
+from capsjax.steps.request import Request
+from capsjax.steps.running import FinishedRun
 from capsjax.storage.directory import RunDirectory, edited
 from capsjax.storage.logs import read_metrics
-from capsjax.studies.classifier import (
-    ClassifierConfig,
-    FinishedRun,
-    train_on,
-)
-from capsjax.studies.finishing import record, run_directory
-from capsjax.studies.study import Request
+from capsjax.studies.classifier import announce, plan_for
+from capsjax.studies.published import published_for
 from capsjax.tables import as_table
 from capsjax.training import parallel
 
@@ -57,15 +58,21 @@ class Comparison:
 
     def train(self, name: str, dataset: Dataset | None = None, **settings: Any) -> FinishedRun:
         """Trains or resumes the run in the folder `name`: the study's, but for these settings."""
-        say(f"\n{name}")
-        request = self.request.variant(self.directory.path / name, **settings)
-        plugins = request.config.plugin_checksums()
-        if request.stored and (names := edited(request.stored, plugins)):
-            say(f"The code of the {names[0]} has changed, so this run starts afresh.")
-            place = self.directory.path / f"{name}-{'-'.join(x[:8] for x in plugins.values())}"
-            request = self.request.variant(place, **settings)
-        self.runs[name] = train_on(request, dataset or self.dataset)
+        self.runs[name] = carry_out_one(self._plan(name, dataset, settings))
         return self.runs[name]
+
+    def repeat(
+        self, name: str, seeds: int, dataset: Dataset | None = None, **settings: Any
+    ) -> Pool:
+        """`train` with successive seeds, each in the folder `name` with the seed after it."""
+        start = self.request.config.training.seed
+
+        def plan_of(_: Any, seed: int) -> Plan:
+            return self._plan(f"{name}-{seed}", dataset, settings | {"seed": seed})
+
+        pool = repeat(name, plan_of, range(start, start + seeds))
+        self.runs |= {f"{name}-{x.run.config['seed']}": x for x in pool.members}
+        return pool
 
     def rows(self) -> list[dict[str, Any]]:
         """A row of the comparison for each run so far."""
@@ -99,7 +106,7 @@ class Comparison:
         def write() -> None:
             details = {name: stored.require_config()[name] for name in ("layers", "class_names")}
             details["task"] = self.runs[main].run.details["task"]
-            published = self.request.published(result["steps"], self.dataset.name)
+            published = published_for(self.request, result["steps"], self.dataset.name)
             folders = [each.directory.path.name for each in self.runs.values()]
             details |= {"main_run": stored.path.name, "runs": folders, "published": published}
             details |= {"ensemble": folders} if is_ensemble else {}
@@ -125,10 +132,20 @@ class Comparison:
             say(note)
         return result
 
+    def _plan(self, name: str, dataset: Dataset | None, settings: Settings) -> Plan:
+        request = self.request.variant(self.directory.path / name, **settings)
+        plugins = request.config.plugin_checksums()
+        if request.stored and (names := edited(request.stored, plugins)):
+            say(f"The code of the {names[0]} has changed, so {name} starts afresh.")
+            place = self.directory.path / f"{name}-{'-'.join(x[:8] for x in plugins.values())}"
+            request = self.request.variant(place, **settings)
+        return plan_for(request, dataset or self.dataset)
+
 
 @contextlib.contextmanager
 def comparison(request: Request[Any], dataset: Dataset) -> Iterator[Comparison]:
     """Takes the study's directory, refusing one that is in use or holds another study."""
     request.refuse_ignored_flags()
+    announce(dataset)
     with run_directory(request, dataset=dataset.name) as directory:
         yield Comparison(request, dataset, directory)

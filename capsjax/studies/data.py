@@ -2,12 +2,12 @@
 
 import jax
 
-from capsjax.console import counted, say
+from capsjax.console import say
 from capsjax.data import DataConfig, Dataset, load_dataset
 from capsjax.data.sources import SAMPLE
 from capsjax.data.tfds import Unreachable
+from capsjax.steps.request import C, Request
 from capsjax.storage.directory import RunDirectory
-from capsjax.studies.study import C, Request
 
 
 def load_requested(request: Request[C], *, whole_test: bool = False) -> tuple[Request[C], Dataset]:
@@ -40,17 +40,6 @@ def load_requested(request: Request[C], *, whole_test: bool = False) -> tuple[Re
         f"Its results are not MNIST results.\nFor the whole of MNIST, {remedy}."
     )
     return sampled, load_dataset(data.override(dataset=SAMPLE))
-
-
-def announce(dataset: Dataset) -> None:
-    """Says what the run will train and test on."""
-    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    if dataset.test is dataset.validation:
-        del splits["test"]
-    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
-    shape = "×".join(map(str, dataset.image_shape))
-    classes = counted(len(dataset.class_names), "class", "classes")
-    say(f"Data set: {dataset.name} ({sizes}; {shape}; {classes})")
 
 
 def _dataset_of(request: Request[C]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from capsjax.config import Config
 from capsjax.models import NetworkConfig
+from capsjax.steps.request import Request
 
 SABOUR = "Sabour, Frosst and Hinton (2017)"
 # These choose how the same function is computed or which random numbers it gets.
@@ -36,7 +37,20 @@ def matching(figures: Sequence[Published], config: Config) -> Published | None:
     return next((x for x in figures if x.settings.items() <= settings.items()), None)
 
 
-def differences(
+def published_for(request: Request[Any], steps: int, dataset: str) -> dict[str, Any] | None:
+    """The paper's figure for this run, and any reasons not to compare the two."""
+    study = request.study
+    if not study.published:
+        return None
+    figure = matching(study.published, request.config) or study.published[0]
+    preset = "official" if request.preset == "official" else "paper"
+    reference = study.request(preset, **figure.settings).config
+    expected = study.published_data or study.name
+    reasons = _differences(request.config, reference, steps, dataset, expected)
+    return {"error": figure.error, "source": figure.source, "differences": reasons}
+
+
+def _differences(
     config: Config, reference: Config, steps: int, dataset: str, expected: str
 ) -> list[str]:
     """Why a run of `steps` on `dataset` is not the `reference` run on the `expected` data."""

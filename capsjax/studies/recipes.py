@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from capsjax.recipe import MUON
+
 QUICK: dict[str, Any] = {"steps": 300, "learning_rate": 2e-3, "warmup_steps": 30}
 """A short cosine schedule of our own."""
 
@@ -18,14 +20,10 @@ EFFICIENT: dict[str, Any] = LONG | {
 }
 """Efficient-CapsNet with weight decay, on that schedule."""
 
-BEST: dict[str, Any] = {
+BEST: dict[str, Any] = MUON | {
     "model": "deep",
     "width": 48,
     "batch_size": 64,
-    "muon": True,
-    "learning_rate": 8e-3,
-    "weight_decay": 0.1,
-    "warmup_steps": 200,
     "log_every": 250,
     "checkpoint_every": 5000,
 }

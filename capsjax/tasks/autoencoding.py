@@ -2,10 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +12,11 @@ from jax import Array, lax
 from capsjax.data.examples import Arrays, Batch, Examples, first
 from capsjax.data.generated.pairs import Pair, PairMaker, fixed_pairs
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import Input
 from capsjax.layers import Encoded
 from capsjax.losses import reconstruction_loss
-from capsjax.models import AutoencoderConfig, TransformingAutoencoder
+from capsjax.models import TransformingAutoencoder
 from capsjax.registry import fact
-from capsjax.tables import shown
-from capsjax.tasks.base import TASKS, Card, TaskKind
+from capsjax.tasks.base import TASKS, TaskKind
 from capsjax.training.task import Task, Variables
 
 _EXAMPLES_FOR_THE_MEAN = 2000
@@ -35,39 +31,6 @@ class AutoencodingTask(TaskKind):
 
     def targets(self, labelled: Any) -> NoReturn:
         raise CapsjaxError("Train an auto-encoder with python -m experiments.autoencoder.")
-
-    def build_model(self, input: Input) -> nn.Module:
-        return AutoencoderConfig.from_dict(self.settings).build(self.image_shape)
-
-    def asked(self, **options: Any) -> NoReturn:
-        raise CapsjaxError(
-            "This run is an auto-encoder, which names no classes. From Python, call "
-            "run.model.apply(run.variables, images, transformations)."
-        )
-
-    @classmethod
-    def cards(cls, result: Mapping[str, Any]) -> list[Card]:
-        if not result.get("copy_mse"):
-            return []
-        ratios = {
-            "test_mse": (
-                "Test error over that of copying",
-                f"on {result['test_examples']:,} pairs",
-            ),
-            "wrong_transformation_mse": (
-                "With a wrong transformation",
-                "the same model, on the same scale",
-            ),
-            "mean_target_mse": ("The mean target", "a blur that ignores the input"),
-        }
-        cards = [
-            Card(title, shown(result[name] / result["copy_mse"]), note)
-            for name, (title, note) in ratios.items()
-        ]
-        if "pose_r2" in result:
-            note = "read from the poses, with no fit"
-            cards.append(Card("R² of the shift", shown(result["pose_r2"]), note))
-        return cards
 
 
 @dataclasses.dataclass(frozen=True)

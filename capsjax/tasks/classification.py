@@ -1,9 +1,7 @@
 """Classification, with one label for each example or several."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -12,7 +10,7 @@ import optax
 from jax import Array
 
 from capsjax.config import Config, Settings, option
-from capsjax.data import Dataset, Examples
+from capsjax.data import Dataset
 from capsjax.data.examples import Batch, labels_of, select
 from capsjax.data.labelled import Labelled
 from capsjax.errors import CapsjaxError
@@ -20,15 +18,13 @@ from capsjax.losses import margin_loss, multi_hot, spread_loss
 from capsjax.models import Classification
 from capsjax.order import example_indices
 from capsjax.registry import Spec, fact
-from capsjax.tables import shown
 from capsjax.tasks import class_figures
-from capsjax.tasks.base import TASKS, Card, Diagnose, Predictions, TaskKind, bounds
-from capsjax.tasks.influence import Influence
+from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind
+from capsjax.tasks.calibration import Calibration
 
 THRESHOLD = 0.5
 """Where an example may have any number of labels, those that score above this are predicted."""
 
-_FEWEST_STEPS_TO_DIAGNOSE = 30
 _FIRST_SPREAD, _LAST_SPREAD = 0.2, 0.9
 _FEWEST_SPREAD_STEPS = 300
 _SAMPLED_EXAMPLES = 1024
@@ -83,19 +79,29 @@ class LossConfig(Config):
         return float(self.margin(jnp.full(classes, best_length), jnp.array(0)))
 
 
-class Prediction(NamedTuple):
-    """What a classifier makes of `N` examples.
-
-    Attributes:
-        labels: `[N]`, the index of the highest score. If an example may have other than one label,
-            as in a multi-label run or of overlapping digits, booleans `[N, J]`: those it is given.
-        scores: `[N, J]`.
-        poses: `[N, J, E]`, or None if the model has no capsules.
-    """
-
+class _Arrays(NamedTuple):
     labels: np.ndarray
     scores: np.ndarray
     poses: np.ndarray | None
+
+
+class Prediction(_Arrays):
+    """What a classifier makes of `N` examples. It unpacks as `labels, scores, poses`.
+
+    Attributes:
+        names: `[N]`, each one's label as the user gave it. If an example may have other than one
+            label, as in a multi-label run, each entry is a list of them.
+        probabilities: `[N, J]`, calibrated on the validation split, in the order of `Run.classes`.
+        labels: `[N]`, the index of the highest score, or booleans `[N, J]` for several labels.
+        scores: `[N, J]`. For capsules, their lengths.
+        poses: `[N, J, E]`, or None if the model has no capsules.
+    """
+
+    names: np.ndarray
+    probabilities: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"Prediction(names={np.array2string(self.names, threshold=20, separator=', ')})"
 
 
 @TASKS.register("classification", Spec(options={}))
@@ -108,25 +114,36 @@ class ClassificationTask(TaskKind):
             with `k` labels is given the `k` classes that score highest.
         labels_per_example: `k`, if it is the same for all training examples.
         class_weights: multiply the loss of each class's examples, and their say in validation.
+        label_values: each class as the user gave it in Python, if that was not its name.
         top_k: the number of classes that `columns` names.
+        calibration: from scores to probabilities.
     """
 
-    shares: ClassVar = ("accuracy", "f1", *class_figures.NAMES)
-    rankings: ClassVar = ("auc", "average_precision")
+    reported: ClassVar = {
+        **dict.fromkeys(("accuracy", "balanced_accuracy", "macro_f1"), SHARE),
+        "auc": SHARE._replace(is_ranking=True),
+        "average_precision": SHARE._replace(is_ranking=True, is_headline=False),
+    }
     threshold: float | None = fact(None)
     labels_per_example: int | None = fact(None)
-    class_weights: tuple[float, ...] | None = fact(None)
+    class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
+    label_values: tuple[Any, ...] = fact(())
     top_k: int = 1
+    calibration: Calibration = dataclasses.field(default_factory=Calibration, kw_only=True)
 
-    @classmethod
-    def suits(cls, batch: Batch) -> bool:
-        return cls is ClassificationTask
+    def learnt_from(self, labelled: Labelled) -> Self:
+        values = (labelled.label_values.get(name, name) for name in self.class_names)
+        return dataclasses.replace(
+            self,
+            threshold=THRESHOLD if labelled.is_multi_label else None,
+            label_values=tuple(values) if labelled.label_values else (),
+        )
 
     def targets(self, labelled: Labelled) -> np.ndarray:
-        return labelled.targets(self.class_names, labelled.is_multi_label or self._has_several)
+        return labelled.targets(self.class_names, labelled.is_multi_label or self.has_several)
 
     def fitted(self, dataset: Dataset) -> Self:
-        labels = _sampled_labels(dataset)
+        labels = sampled_labels(dataset)
         counts = np.unique(labels.sum(-1)).tolist() if labels.ndim > 1 else [1]
         weights = self.settings.get("class_weights")
         return dataclasses.replace(
@@ -137,7 +154,7 @@ class ClassificationTask(TaskKind):
         )
 
     def data_settings(self) -> Settings:
-        return {"multi_label": True} if self._has_several else {}
+        return {"multi_label": True} if self.has_several else {}
 
     @property
     def selection(self) -> tuple[str, bool]:
@@ -145,8 +162,10 @@ class ClassificationTask(TaskKind):
         return f"weighted_{name}" if self.class_weights else name, True
 
     @property
-    def selectable(self) -> dict[str, bool]:
-        return super().selectable | dict.fromkeys(("accuracy", *class_figures.NAMES), True)
+    def classes(self) -> np.ndarray:
+        """The labels as the user gave them, in the order of the scores."""
+        values = self.label_values or self.class_names
+        return np.array(values, None if len(set(map(type, values))) == 1 else object)
 
     def decide(self, scores: Any, targets: Any = None) -> Array:
         """Whether each class of `[..., J]` is predicted. Any `targets` tell only how many are."""
@@ -181,53 +200,48 @@ class ClassificationTask(TaskKind):
         if self.threshold is not None:
             either = predicted.sum(-1) + present.sum(-1)
             metrics["f1"] = jnp.where(either > 0, 2 * (predicted & present).sum(-1) / either, 1)
-        if (weights := self.weights(targets)) is not None:
+        if (weights := self.example_weights(targets)) is not None:
             metrics |= {f"weighted_{name}": weights * x for name, x in metrics.items()}
             metrics["weight"] = weights
         return metrics
 
-    def weights(self, targets: Array) -> Array | None:
-        if not self.class_weights:
+    def example_weights(self, targets: Array) -> Array | None:
+        """The mean of the `class_weights` of each one's labels."""
+        if self.class_weights is None:
             return None
         present = multi_hot(targets, (len(targets), len(self.class_weights))).astype(jnp.float32)
         counts = present.sum(-1)
         return jnp.where(counts > 0, present @ jnp.array(self.class_weights) / counts, 1)
 
-    def drawn_capsules(self, targets: Array) -> Array:
-        return targets
-
-    def diagnosis(self, dataset: Dataset) -> Diagnose:
-        labels = _sampled_labels(dataset)
-        weights = self.weights(jnp.asarray(labels))
-        answers = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-        shares = np.bincount(answers, None if weights is None else np.asarray(weights))
-        return functools.partial(self._stuck, shares.max() / shares.sum(), len(dataset.class_names))
-
     def kept(self, predictions: Predictions, batch: Batch) -> Predictions:
         return super().kept(predictions, batch) | {"targets": batch["label"]}
 
-    def figures(self, kept: Predictions) -> dict[str, float]:
-        return self._of_classes(class_figures.figures, kept)
+    def figures(self, kept: Predictions) -> dict[str, Any]:
+        if (present := _present_in(kept)) is None:
+            return {}
+        scores = kept["scores"]
+        outcomes = present, np.asarray(self.decide(scores, kept["targets"]))
+        return {
+            **class_figures.figures(*outcomes, scores),
+            "classes": class_figures.rows(self.class_names, *outcomes),
+        }
 
-    def influences(self, kept: Predictions) -> dict[str, Influence]:
-        return self._of_classes(class_figures.influences, kept)
+    def calibrated_on(self, kept: Predictions) -> Calibration | None:
+        """The `calibration` that suits what was `kept` of held-out examples."""
+        if (present := _present_in(kept)) is None or not np.isfinite(kept["scores"]).all():
+            return None
+        return Calibration.learnt(kept["scores"], present, self.has_several)
 
-    @classmethod
-    def headlines(cls, names: Iterable[str]) -> list[str]:
-        found = set(names)
-        return [x for x in ("accuracy", "balanced_accuracy", "macro_f1", "auc") if x in found]
-
-    def absent(self, examples: Examples) -> list[str]:
-        present = presence(labels_of(examples), len(self.class_names)).sum(0)
-        return [name for name, x in zip(self.class_names, present, strict=False) if not x]
-
-    def asked(self, **options: Any) -> Self:
-        return dataclasses.replace(self, **options)
-
-    def packaged(self, predictions: Predictions) -> Prediction:
-        scores = predictions["scores"]
-        labels = np.asarray(self.decide(scores)) if self._has_several else scores.argmax(-1)
-        return Prediction(labels, scores, predictions.get("poses"))
+    def answers(self, predictions: Predictions) -> Prediction:
+        scores, classes = predictions["scores"], self.classes
+        labels = np.asarray(self.decide(scores)) if self.has_several else scores.argmax(-1)
+        answer = Prediction(labels, scores, predictions.get("poses"))
+        if self.has_several:
+            answer.names = np.fromiter((classes[row].tolist() for row in labels), object)
+        else:
+            answer.names = classes[labels] if len(classes) else labels
+        answer.probabilities = self.calibration.probabilities(scores, self.has_several)
+        return answer
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         scores, cells = prediction["scores"], dict[str, Any]()
@@ -236,76 +250,20 @@ class ClassificationTask(TaskKind):
             suffix = f"_{rank}" if rank > 1 else ""
             cells[f"label{suffix}"] = self.class_names[label]
             cells[f"score{suffix}"] = float(scores[label])
-        if self._has_several:
+        if self.has_several:
             predicted = self.decide(scores)
             cells["labels"] = ";".join(self.class_names[k] for k in ranked if predicted[k])
         return cells
 
-    def conclusions(self, predictions: Predictions, targets: np.ndarray) -> dict[str, Any]:
-        outcomes = self._outcomes(predictions["scores"], targets)
-        return {"classes": class_figures.rows(self.class_names, *outcomes)}
-
     def export_notes(self) -> dict[str, Any]:
-        return super().export_notes() | {"multi_label": self._has_several}
-
-    @classmethod
-    def summary(cls, figures: Mapping[str, Any]) -> str:
-        return f"accuracy: {figures['accuracy']:.2%}"
-
-    @classmethod
-    def cards(cls, result: Mapping[str, Any]) -> list[Card]:
-        if (accuracy := result.get("test_accuracy")) is None:
-            return []
-        note = f"{shown(accuracy, 'accuracy')} right of {shown(result['test_examples'])}"
-        if ends := result.get("test_accuracy_interval"):
-            errors = {"test_error_interval": [1 - end for end in reversed(ends)]}
-            note = f"{bounds(errors, 'error')}\n{note}"
-        if majority := result.get("test_majority_accuracy"):
-            note += f"\nThe commonest answer alone gets {shown(majority, 'accuracy')} right"
-        return [Card("Test error", shown(1 - accuracy, "error"), note), *super().cards(result)[1:]]
-
-    def _of_classes(self, measure: Callable[..., dict], kept: Predictions) -> dict[str, Any]:
-        scores, targets = kept["scores"], kept.get("targets")
-        if targets is None or targets.shape not in (scores.shape, scores.shape[:1]):
-            return {}  # a subclass with targets of its own sort
-        return measure(*self._outcomes(scores, targets), scores)
-
-    def _outcomes(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which classes are present, and which are predicted."""
-        return presence(targets, scores.shape[-1]), np.asarray(self.decide(scores, targets))
+        return super().export_notes() | {"multi_label": self.has_several}
 
     @property
-    def _has_several(self) -> bool:
+    def has_several(self) -> bool:
         """Whether an example may have other than one label."""
         if self.threshold is not None:
             return True
         return (self.labels_per_example or 1) > 1 or bool(self.settings.get("multi_label"))
-
-    def _stuck(
-        self, chance: float, classes: int, recent: Sequence[Mapping[str, float]]
-    ) -> str | None:
-        """A warning if the later half of the `recent` steps did no better than guessing."""
-        later = recent[len(recent) // 2 :]
-
-        def mean(name: str) -> float:
-            return float(np.mean([metrics[name] for metrics in later]))
-
-        accuracy = (
-            mean("weighted_accuracy") / mean("weight") if self.class_weights else mean("accuracy")
-        )
-        tolerance = 0.1 * math.sqrt(chance * (1 - chance))
-        if len(recent) < _FEWEST_STEPS_TO_DIAGNOSE or accuracy > chance + tolerance:
-            return None
-        warning = (
-            f"The model is stuck at chance: {accuracy:.1%} right, where guessing gets {chance:.1%}."
-        )
-        if "margin_loss" in later[0]:
-            plateau = LossConfig.from_dict(self.settings).plateau(classes)
-            warning += (
-                f" Its margin loss is {mean('margin_loss'):.4f}; one that ignores its input "
-                f"settles at {plateau:.4f} on balanced classes."
-            )
-        return f"{warning} Try a lower --learning_rate, and check that the labels fit the images."
 
 
 def presence(targets: np.ndarray, classes: int) -> np.ndarray:
@@ -313,12 +271,20 @@ def presence(targets: np.ndarray, classes: int) -> np.ndarray:
     return targets > 0 if targets.ndim > 1 else targets[:, None] == np.arange(classes)
 
 
+def _present_in(kept: Predictions) -> np.ndarray | None:
+    """None for a subclass with targets of its own sort."""
+    scores, targets = kept["scores"], kept.get("targets")
+    if targets is None or targets.shape not in (scores.shape, scores.shape[:1]):
+        return None
+    return presence(targets, scores.shape[-1])
+
+
 def _ranks(scores: Any) -> Any:
     """Each score's place, from 0 for the highest. Of two equal ones, the first wins."""
     return (-scores).argsort(axis=-1, stable=True).argsort(axis=-1, stable=True)
 
 
-def _sampled_labels(dataset: Dataset) -> np.ndarray:
+def sampled_labels(dataset: Dataset) -> np.ndarray:
     """Those of training examples that are spread over the whole set."""
     count = len(dataset.train)
     indices = example_indices(0, np.arange(min(count, _SAMPLED_EXAMPLES)), count)

@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 
 from capsjax.console import counted, warn
-from capsjax.data import splitting
+from capsjax.data import Examples, splitting
 from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.labelled import Labelled, listed, natural_order
 from capsjax.data.own import OwnDataConfig
@@ -17,6 +17,8 @@ from capsjax.inputs import Input
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.splits import LEARNT, SPLITS, Places, StoredSplits, Survey, places_in
 from capsjax.tasks.base import TaskKind
+from capsjax.tasks.regression import RegressionTask
+from capsjax.tasks.segmentation import SegmentationTask
 
 
 class Read(NamedTuple):
@@ -51,11 +53,30 @@ def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: Task
         checksums=decoded.checksums,
         splits=labelled.splits,
         classes=labelled.labels if by_class else [()] * count,
-        strata=labelled.labels if by_class else kind.strata(targets),
+        strata=labelled.labels if by_class else _strata(kind, targets),
         groups=labelled.groups,
         fingerprint=lambda x: fingerprint(input.encoded(decoded, x["train"]), kind, targets, x),
     )
     return Read(decoded, kind, targets, survey)
+
+
+def examples_at(
+    places: np.ndarray, split: str, decoded: Decoded, kind: TaskKind, targets: np.ndarray
+) -> Examples:
+    """What the model is given of these examples, which are those of `split`."""
+    if isinstance(kind, SegmentationTask):
+        return kind.patches(decoded, places, targets, split)
+    return decoded.examples(places, targets)
+
+
+def _strata(kind: TaskKind, targets: np.ndarray) -> list[tuple]:
+    """Of which each split is to have its share: a mask's classes, or the fifths of an amount."""
+    if kind.is_dense:
+        return [tuple(np.unique(mask).tolist()) for mask in targets]
+    if not isinstance(kind, RegressionTask):
+        return [()] * len(targets)
+    fifths = np.digitize(targets[:, 0], np.quantile(targets[:, 0], [0.2, 0.4, 0.6, 0.8]))
+    return [(fifth,) for fifth in fifths.tolist()]
 
 
 def fingerprint(decoded: Decoded, kind: TaskKind, targets: np.ndarray, places: Places) -> str:

@@ -1,7 +1,7 @@
 """How much each tested example moves a figure, which is all that its interval needs to know."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,12 @@ class Influence(NamedTuple):
     def less(self, other: "Influence") -> "Influence":
         """That of the difference of two models' figures. Its `falls` and `rises` mean nothing."""
         return Influence._make(np.subtract(x, y) for x, y in zip(self, other, strict=True))  # type: ignore[call-overload]
+
+
+def numbers_in(figures: Mapping[str, Any]) -> dict[str, float]:
+    """The values of a task's `figures`, without its tables."""
+    found = {name: x.value if isinstance(x, Influence) else x for name, x in figures.items()}
+    return {name: x for name, x in found.items() if not isinstance(x, list)}
 
 
 def of_ratio(tops: np.ndarray, bottoms: np.ndarray) -> Influence:

@@ -17,11 +17,20 @@ from capsjax.data.examples import Batch
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input
 from capsjax.losses import reconstruction_loss
-from capsjax.models import Classification
-from capsjax.models.classification import across_devices
+from capsjax.models import AutoencoderConfig, Classification, NetworkConfig, build_model
+from capsjax.models.classification import across_devices, classified
+from capsjax.models.network import check_suits
 from capsjax.registry import facts_of
-from capsjax.tasks.base import TASKS, Predictions, TaskKind
+from capsjax.routing import Routed
+from capsjax.tasks import reuse
+from capsjax.tasks.autoencoding import AutoencodingTask
+from capsjax.tasks.base import TASKS, Predictions, TaskKind, selectable
+from capsjax.tasks.classification import ClassificationTask
+from capsjax.tasks.diagnosis import diagnosis
+from capsjax.tasks.influence import numbers_in
+from capsjax.tasks.segmentation import SegmentationTask
 from capsjax.tasks.uncertainty import Scored
+from capsjax.training.programs import Program
 from capsjax.training.task import Task, Variables
 
 # Marks a prediction that was given a second axis, so that the loop does not report its mean.
@@ -49,23 +58,37 @@ class Learner:
 
     def task(self, dataset: Dataset) -> Task:
         """The task of learning `dataset`."""
-        selected_by = self.kind.settings.get("select_by") or self.kind.selection[0]
-        if selected_by not in (selectable := self.kind.selectable):
-            raise CapsjaxError(f"For this task, --select_by is one of {', '.join(selectable)}.")
+        kind = self.kind
+        selected_by = kind.settings.get("select_by") or kind.selection[0]
+        if selected_by not in (directions := selectable(kind)):
+            raise CapsjaxError(f"For this task, --select_by is one of {', '.join(directions)}.")
         return Task(
-            init=self.init,
-            objective=self.objective,
+            init=self.program(Learner.init),
+            objective=self.program(Learner.objective),
             train=dataset.train,
-            measure=self.measure,
+            measure=self.program(Learner.measure),
             validation=dataset.validation,
-            test=dataset.test,
+            test=dataset.test or None,
             selected_by=selected_by,
-            higher_is_better=selectable[selected_by],
-            summarize=lambda results: self.kind.figures(self.predictions_in(results)),
-            diagnose=self.kind.diagnosis(dataset),
+            higher_is_better=directions[selected_by],
+            summarize=lambda results: numbers_in(kind.figures(self.predictions_in(results))),
+            diagnose=diagnosis(kind, dataset) if isinstance(kind, ClassificationTask) else None,
             data_fingerprint=dataset.fingerprint,
             shrink_advice="shrink the network, as with --conv_channels, --primary_types or --width",
         )
+
+    def program(self, method: Callable[..., Any]) -> Program:
+        """One of these methods, in a form whose compiled code learners of other data can share."""
+        if not (signature := reuse.signature(self.model, self.input, self.kind)):
+            return Program.of(getattr(self, method.__name__))
+
+        def function(numbers: Any, *arguments: Any) -> Any:
+            input, kind = reuse.with_numbers(self.input, self.kind, numbers)
+            learner = dataclasses.replace(self, input=input, kind=kind)
+            return getattr(learner, method.__name__)(*arguments)
+
+        own = type(self), method, self.augmentation, self.reconstruction_weight
+        return Program((*own, signature), function, reuse.numbers_of(self.input, self.kind))
 
     def details(self) -> dict[str, Any]:
         """What `config.json` must hold for the run to be loaded."""
@@ -91,13 +114,13 @@ class Learner:
     ) -> tuple[Array, dict[str, Array], Variables]:
         """Augments a batch and scores the model on it, as an `Objective` does."""
         augmentation_keys, model_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        seen, targets = self.kind.augmented(self.input, self.augmentation, augmentation_keys, batch)
+        seen, targets = self.augmented(augmentation_keys, batch)
         batch = {**batch, "label": targets}
         mixed = mix(self.augmentation, augmentation_keys, seen)
         outputs, changed = across_devices(self.model, axis_name).apply(
             variables,
             self.preprocessing.normalized(mixed.inputs if self.augmentation.mixup else seen),
-            self.kind.drawn_capsules(batch["label"]),
+            targets if isinstance(self.kind, ClassificationTask) else None,  # the capsules to draw
             keys=model_keys,
             mutable=nn.DenyList(["params", "intermediates"]),
         )
@@ -112,11 +135,33 @@ class Learner:
             loss = mixed.shares * loss + (1 - mixed.shares) * theirs
         return loss, scores, changed
 
+    def augmented(self, keys: Array, batch: Batch) -> tuple[Array, Array]:
+        """A training batch's examples after their random changes, and then its targets."""
+        if isinstance(self.kind, SegmentationTask):
+            return self.kind.moved(self.input, self.augmentation, keys, batch)
+        return self.input.augmented(self.augmentation, keys, batch["image"]), batch["label"]
+
+    def classify(self, variables: Variables, stored: Array) -> Classification:
+        """All of the model's outputs for stored examples."""
+        outputs = self.model.apply(variables, self.input(stored))
+        if isinstance(outputs, Routed):
+            return classified(outputs)
+        if isinstance(outputs, Classification):
+            return outputs
+        if isinstance(outputs, Array):
+            return Classification(outputs)
+        raise CapsjaxError(
+            "To predict, a model must return a Classification, a Routed or an array of scores, "
+            f"but {type(self.model).__name__} returns a {type(outputs).__name__}."
+        )
+
+    def predictions(self, variables: Variables, stored: Array) -> Predictions:
+        """The task's `predictions` for stored examples."""
+        return self.kind.predictions(self.classify(variables, stored))
+
     def measure(self, variables: Variables, batch: Batch) -> dict[str, Array]:
         """Each example's metrics, losses and predictions. The model never sees a label."""
-        seen = self.input.seen(batch["image"])
-        outputs = self.model.apply(variables, self.preprocessing.normalized(seen))
-        assert isinstance(outputs, Classification)
+        seen, outputs = self.input.seen(batch["image"]), self.classify(variables, batch["image"])
         measured = self._scores(outputs, seen, batch, jnp.asarray(jnp.inf), None)
         for name, rows in self.kind.kept(self.kind.predictions(outputs), batch).items():
             measured |= {name: rows} if rows.ndim > 1 else {name + _COLUMN: rows[:, None]}
@@ -146,10 +191,35 @@ class Learner:
         targets = batch["label"]
         scores = self.kind.metrics(self.kind.predictions(outputs), targets)
         scores |= self.kind.losses(outputs, targets, step)
-        if pair := self.kind.reconstruction(decode, outputs, seen, batch):
+        if pair := _drawn_and_wanted(decode, outputs, seen, batch):
             error = reconstruction_loss(*pair, axis=range(1, pair[1].ndim))
             scores["reconstruction_loss"] = error
             scores["loss"] += self.reconstruction_weight * error
-        if (weights := self.kind.weights(targets)) is not None:
-            scores["loss"] *= weights
+        if "weight" in scores:
+            scores["loss"] *= scores["weight"]
         return scores
+
+
+def model_for(input: Input, kind: TaskKind) -> nn.Module:
+    """The module that the task's `settings` describe."""
+    if isinstance(kind, AutoencodingTask):
+        return AutoencoderConfig.from_dict(kind.settings).build(kind.image_shape)
+    network, shape = NetworkConfig.from_dict(kind.settings), input.scale.input_shape
+    check_suits(network.model, shape, input.noun, is_dense=kind.is_dense)
+    return build_model(network, shape, kind.capsules)
+
+
+def _drawn_and_wanted(
+    decode: Callable[..., Array] | None, outputs: Classification, seen: Array, batch: Batch
+) -> tuple[Array, Array] | None:
+    """The decoder's drawings, and what they should be. In evaluation `decode` is None."""
+    if outputs.reconstructions is None:
+        return None
+    if "parts" not in batch:
+        return outputs.reconstructions, seen
+    if decode is None or outputs.poses is None:
+        return None
+    # Objects that overlap are each decoded from their own capsule, and held against their image.
+    labels = batch["part_labels"]
+    poses = jnp.repeat(outputs.poses[:, None], labels.shape[1], axis=1)
+    return decode(poses, labels), batch["parts"].astype(jnp.float32) / 255

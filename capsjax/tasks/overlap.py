@@ -1,17 +1,14 @@
 """Naming objects that overlap, and drawing each of them on its own."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from capsjax.data import AugmentationConfig, Dataset
-from capsjax.data.examples import Batch
 from capsjax.errors import CapsjaxError
 from capsjax.losses import multi_hot
-from capsjax.models import Classification
 from capsjax.registry import Spec
 from capsjax.tasks.base import TASKS, Predictions
 from capsjax.tasks.classification import ClassificationTask
@@ -21,10 +18,6 @@ from capsjax.tasks.classification import ClassificationTask
 @dataclasses.dataclass(frozen=True)
 class OverlapTask(ClassificationTask):
     """Classification of examples that have `parts` and `part_labels`, as MultiMNIST's do."""
-
-    @classmethod
-    def suits(cls, batch: Batch) -> bool:
-        return "parts" in batch
 
     def fitted(self, dataset: Dataset) -> Self:
         if AugmentationConfig.from_dict(self.settings) != AugmentationConfig():
@@ -39,17 +32,3 @@ class OverlapTask(ClassificationTask):
         named = self.decide(predictions["scores"], targets) & present
         share = named.sum(-1) / jnp.maximum(present.sum(-1), 1)
         return super().metrics(predictions, targets) | {"part_accuracy": share}
-
-    def reconstruction(
-        self,
-        decode: Callable[..., Array] | None,
-        outputs: Classification,
-        seen: Array,
-        batch: Batch,
-    ) -> tuple[Array, Array] | None:
-        """Each object is decoded from its own capsule, and held against its own image."""
-        if decode is None or outputs.reconstructions is None or outputs.poses is None:
-            return None
-        labels = batch["part_labels"]
-        poses = jnp.repeat(outputs.poses[:, None], labels.shape[1], axis=1)
-        return decode(poses, labels), batch["parts"].astype(jnp.float32) / 255

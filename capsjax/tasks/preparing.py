@@ -1,6 +1,7 @@
 """From a user's files to a data set with three splits, for whichever input and task they hold."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from etils import epath
 
 from capsjax.config import Settings
 from capsjax.console import counted
-from capsjax.data import Dataset, splitting
+from capsjax.data import Dataset, first, splitting
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -18,15 +19,15 @@ from capsjax.data.labelled import (
     Labelled,
     NothingFound,
 )
+from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig, SourceConfig, find_examples
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import INPUTS, Input, input_for
+from capsjax.inputs import INPUTS, Input, TextInput, input_for
 from capsjax.registry import restored
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.splits import EARLIER, LEARNT, Places, StoredSplits, Survey
 from capsjax.tasks import dividing
 from capsjax.tasks.base import TASKS, TaskKind
-from capsjax.tasks.classification import THRESHOLD, ClassificationTask
 
 
 class Earlier(NamedTuple):
@@ -45,7 +46,7 @@ class Earlier(NamedTuple):
 class OwnData(NamedTuple):
     """A user's data, the input and the task that they are for, and the layout of any arrays.
 
-    If they have no test examples, the data set's `test` is its `validation`.
+    If they have no test examples, the data set's `test` is its `validation`, or else empty.
 
     Attributes:
         splits: the examples of each split, for the run to store.
@@ -61,10 +62,27 @@ class OwnData(NamedTuple):
     test_groups: np.ndarray | None = None
 
 
+def data_or_place(data: Any, labels: Any, groups: Any) -> tuple[InMemory | None, dict[str, Any]]:
+    """The data themselves, or else the settings that say where they are."""
+    if data is not None and not isinstance(data, str | os.PathLike):
+        return InMemory(data, labels, groups), {}
+    if not all(x is None or isinstance(x, str | os.PathLike) for x in (labels, groups)):
+        raise CapsjaxError(
+            "Data in a file or a folder take their labels and groups from a table or a column. To "
+            "pass those as arrays, pass the examples or a list of their files too."
+        )
+    is_column = isinstance(labels, str) and not os.path.splitext(labels)[1]
+    place = {"data_dir": data, "label_column" if is_column else "labels": labels}
+    return None, {
+        k: os.fspath(x) for k, x in (place | {"group_column": groups}).items() if x is not None
+    }
+
+
 def load_own(
     config: OwnDataConfig,
     settings: Settings | None = None,
     *,
+    given: InMemory | None = None,
     source: Input | None = None,
     source_splits: StoredSplits | None = None,
     earlier: Earlier | None = None,
@@ -74,24 +92,24 @@ def load_own(
     Args:
         config: where they are, and how to split them.
         settings: may name the `task`, the `input` and their options.
+        given: the data themselves, if they are not in files.
         source: the input of the run that this one starts from.
         source_splits: that run's. What it learnt from is in no test.
         earlier: a run whose reading and splits to keep.
     """
     settings = settings or {}
-    input, found = _find(config, settings, earlier.kind.class_names if earlier else ())
+    input, found = _find(config, settings, given, earlier.kind.class_names if earlier else ())
     if earlier:
         input, kind = earlier.input, earlier.kind
     else:
         name = settings.get("task") or _task_for(found.labelled)
         kind = restored(TASKS, name, settings, settings=settings)
-        input = input.following(source) if source else input
+        if isinstance(input, TextInput) and isinstance(source, TextInput):
+            input = dataclasses.replace(input, tokenizer=source.tokenizer)  # its layers know those
         input = dataclasses.replace(input, keeps_size=kind.is_dense)
     labelled = found.as_classes() if kind.labels_are_classes else found.labelled
     if kind.is_dense and config.image_size:
         raise CapsjaxError("--image_size would not leave masks at their size. Use --patch_size.")
-    if isinstance(kind, ClassificationTask) and labelled.is_multi_label and not earlier:
-        kind = kind.asked(threshold=THRESHOLD)
     decoded, kind, targets, survey = dividing.read_all(labelled, config, input, kind)
     places, splits = _divided(survey, config, earlier, source_splits)
 
@@ -103,16 +121,17 @@ def load_own(
     account = dataclasses.replace(account, splits=_origins(decoded.labelled, places, config))
     places["test"] = places["test"][: config.eval_examples]
     train, validation, test = (
-        kind.examples(decoded, places[split], targets, split) if len(places[split]) else None
-        for split in SPLITS
+        dividing.examples_at(places[x], x, decoded, kind, targets) if len(places[x]) else None
+        for x in SPLITS
     )
     test = test or validation
-    if not train or not test:
+    if not train or (not test and (config.validation_fraction or config.test_fraction)):
         raise CapsjaxError(
-            "There are too few different examples to hold any out. Add some, or raise "
-            "--validation_fraction."
+            "There are too few different examples to hold any out. Add some, or train on them all "
+            "with --validation_fraction=0 --test_fraction=0."
         )
     fingerprint = dividing.fingerprint(decoded, kind, targets, places)
+    test = test or first(train, 0)
     dataset = Dataset(config.dataset, kind.class_names, train, test, validation, fingerprint)
     tested = places["test" if len(places["test"]) else "validation"]
     groups = splitting.units_of(survey)[tested] if survey.groups else None
@@ -147,7 +166,7 @@ def _left_out(survey: Survey, places: Places) -> list[str]:
 
 
 def _find(
-    config: SourceConfig, settings: Settings, class_names: Sequence[str]
+    config: SourceConfig, settings: Settings, given: InMemory | None, class_names: Sequence[str]
 ) -> tuple[Input, Found]:
     """The named input's examples, or else those of the first input whose files are there."""
     named = settings.get("input")
@@ -157,7 +176,7 @@ def _find(
     for name in [named] if named else ["image", *with_files]:
         input = restored(INPUTS, name, settings)
         try:
-            found = find_examples(config, input.file_type, options)
+            found = find_examples(config, input.file_type, options, given)
         except NothingFound as fault:
             faults.append(fault)
             continue
@@ -165,7 +184,7 @@ def _find(
         if not named and not isinstance(inputs, Files):
             input = restored(INPUTS, input_for(inputs.shape[1:]), settings)
         elif not named and name == "image" and (other := _claimant(inputs)):
-            return _find(config, {**settings, "input": other}, class_names)
+            return _find(config, {**settings, "input": other}, given, class_names)
         return input, found
     raise faults[0]
 
@@ -173,14 +192,14 @@ def _find(
 def _claimant(files: Any) -> str | None:
     """The input that claims most of a few of these files, if any does."""
     sample = [x for x in files.items[:: len(files) // 5 + 1] if isinstance(x, epath.Path)]
-    claims = {name: sum(map(INPUTS[name].claims, sample)) for name in INPUTS.names()}
+    claims = {name: sum(map(INPUTS.spec(name).claims, sample)) for name in INPUTS.names()}
     return next((name for name, count in claims.items() if count > len(sample) / 2), None)
 
 
 def _task_for(labelled: Labelled) -> str:
     """The task that was registered last, of those that recognise these labels."""
     names = reversed(TASKS.names())
-    return next((name for name in names if TASKS[name].recognises(labelled)), "classification")
+    return next((name for name in names if TASKS.spec(name).recognises(labelled)), "classification")
 
 
 def _origins(labelled: Labelled, places: Places, config: OwnDataConfig) -> str:

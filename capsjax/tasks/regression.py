@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -21,16 +20,43 @@ from capsjax.data.ranges import in_words
 from capsjax.data.readers.columns import names_labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Classification
-from capsjax.registry import Spec, fact
-from capsjax.tables import Amount, shown
-from capsjax.tasks.base import TASKS, Predictions, TaskKind
+from capsjax.registry import fact
+from capsjax.tables import Amount
+from capsjax.tasks.base import ERROR, TASKS, Metric, Predictions, TaskKind, TaskSpec
 
 # A pose is shorter than 1, and moves freely only well within that.
 _DEVIATIONS_IN_A_UNIT, _LONGEST_READING = 5, 0.7
 _MOVING = ("shift", "crop", "flip", "rotation", "zoom", "resized_crop", "elastic")
 
 
-@TASKS.register("regression", Spec(reads=("reconstruction_weight",)))
+def are_amounts(labelled: Labelled) -> bool:
+    """Whether the labels are numbers with fractions, or whole ones that are a quantity."""
+    if np.ndim(labelled.labels[0]) > 1:
+        return False
+    cells = [str(cell) for row in labelled.labels for cell in np.ravel(row).tolist()]
+    kinds = set(cells) - {""}
+    if kinds <= set(labelled.class_names) or sum(map(numbers.is_number, kinds)) < 0.8 * len(kinds):
+        return False
+    if fractions := [cell for cell in kinds if numbers.has_decimals(cell)]:
+        return any("," not in cell for cell in fractions) or not _are_lists(kinds)
+    if any(re.match(r"0\d", cell) for cell in kinds):
+        return False  # codes, such as 007
+    whole = {cell: numbers.whole(cell) for cell in kinds if numbers.is_number(cell)}
+    width, titles = np.size(labelled.labels[0]), labelled.class_names
+    if not isinstance(labelled.labels[0], tuple):  # an array, which may name its classes
+        if width > 1:
+            return not {*whole.values()} <= {-1, 0, 1}
+        if titles:
+            return False
+    elif width > 1:
+        if any(map(names_labels, titles)):
+            return False
+        return len(kinds) > MOST_NUMBERED_CLASSES or (len(kinds) > 3 and "x" in titles)
+    title = titles[0] if len(titles) == 1 else ""
+    return is_quantity([whole[cell] for cell in cells if cell in whole], title)
+
+
+@TASKS.register("regression", TaskSpec(reads=("reconstruction_weight",), recognises=are_amounts))
 @dataclasses.dataclass(frozen=True)
 class RegressionTask(TaskKind):
     """Each column has a capsule, whose first dimension is read as its value.
@@ -44,46 +70,17 @@ class RegressionTask(TaskKind):
     """
 
     labels_are_classes: ClassVar[bool] = False
-    ranges: ClassVar = {"r2": (-math.inf, 1), "mae": (0, math.inf), "rmse": (0, math.inf)}
+    reported: ClassVar = {"r2": Metric(True, (-math.inf, 1)), "mae": ERROR, "rmse": ERROR}
     decimal: str | None = option(
         None,
         "The decimal mark of the labels, if it cannot be told.",
         choices=(".", ","),
         identity=False,
     )
-    offsets: tuple[float, ...] = fact(())
-    means: tuple[float, ...] = fact(())
-    deviations: tuple[float, ...] = fact(())
-    units: tuple[float, ...] = fact(())
-
-    @classmethod
-    def recognises(cls, labelled: Labelled) -> bool:
-        """Numbers with fractions, or whole ones that are a quantity."""
-        if cls is not RegressionTask or np.ndim(labelled.labels[0]) > 1:
-            return False
-        cells = [str(cell) for row in labelled.labels for cell in np.ravel(row).tolist()]
-        kinds = set(cells) - {""}
-        if kinds <= set(labelled.class_names) or sum(map(numbers.is_number, kinds)) < 0.8 * len(
-            kinds
-        ):
-            return False
-        if fractions := [cell for cell in kinds if numbers.has_decimals(cell)]:
-            return any("," not in cell for cell in fractions) or not _are_lists(kinds)
-        if any(re.match(r"0\d", cell) for cell in kinds):
-            return False  # codes, such as 007
-        whole = {cell: numbers.whole(cell) for cell in kinds if numbers.is_number(cell)}
-        width, titles = np.size(labelled.labels[0]), labelled.class_names
-        if not isinstance(labelled.labels[0], tuple):  # an array, which may name its classes
-            if width > 1:
-                return not {*whole.values()} <= {-1, 0, 1}
-            if titles:
-                return False
-        elif width > 1:
-            if any(map(names_labels, titles)):
-                return False
-            return len(kinds) > MOST_NUMBERED_CLASSES or (len(kinds) > 3 and "x" in titles)
-        title = titles[0] if len(titles) == 1 else ""
-        return is_quantity([whole[cell] for cell in cells if cell in whole], title)
+    offsets: tuple[float, ...] = fact((), is_traced=True)
+    means: tuple[float, ...] = fact((), is_traced=True)
+    deviations: tuple[float, ...] = fact((), is_traced=True)
+    units: tuple[float, ...] = fact((), is_traced=True)
 
     def learnt_from(self, labelled: Labelled) -> Self:
         values = self._values(labelled)[labelled.where("train")]
@@ -108,11 +105,6 @@ class RegressionTask(TaskKind):
         if sorted(titles) == sorted(self.class_names):
             values = values[:, [titles.index(name) for name in self.class_names]]
         return (values - self.offsets).astype(np.float32)
-
-    def strata(self, targets: np.ndarray) -> Sequence[tuple]:
-        """The fifths of the first column's values."""
-        edges = np.quantile(targets[:, 0], [0.2, 0.4, 0.6, 0.8])
-        return [(fifth,) for fifth in np.digitize(targets[:, 0], edges).tolist()]
 
     def fitted(self, dataset: Dataset) -> Self:
         asked, usual = AugmentationConfig.from_dict(self.settings), AugmentationConfig()
@@ -155,10 +147,6 @@ class RegressionTask(TaskKind):
         found = super().predictions(outputs)
         return found | {"values": relative + _row(self.offsets), "less_offsets": relative}
 
-    @property
-    def selectable(self) -> dict[str, bool]:
-        return super().selectable | {"mae": False, "rmse": False, "r2": True}
-
     def losses(self, outputs: Classification, targets: Array, step: Array) -> dict[str, Array]:
         errors = (self.predictions(outputs)["less_offsets"] - targets) / _row(self.deviations)
         return {"loss": optax.huber_loss(errors).mean(-1)}
@@ -169,24 +157,21 @@ class RegressionTask(TaskKind):
     def kept(self, predictions: Predictions, batch: Batch) -> Predictions:
         return {"less_offsets": predictions["less_offsets"], "targets": batch["label"]}
 
-    def figures(self, kept: Predictions) -> dict[str, float]:
-        return {name: float(x.mean()) for name, x in _by_column(kept).items()}
-
-    def predict(self, input: Any, examples: Any, forward: Any) -> Predictions:
-        found = super().predict(input, examples, forward)
-        return found | {"values": found["less_offsets"].astype(np.float64) + self.offsets}
-
-    def columns(self, prediction: Predictions) -> dict[str, Any]:
-        cells = zip(self.class_names, prediction["values"].tolist(), self.deviations, strict=True)
-        return {name: Amount(x, 4 - math.floor(math.log10(spread))) for name, x, spread in cells}
-
-    def conclusions(self, predictions: Predictions, targets: np.ndarray) -> dict[str, Any]:
-        figures = _by_column(predictions)
+    def figures(self, kept: Predictions) -> dict[str, Any]:
+        figures = _by_column(kept)
         rows = [
             {"column": name, **{key: float(x[k]) for key, x in figures.items()}}
             for k, name in enumerate(self.class_names)
         ]
-        return {"columns": rows}
+        return {name: float(x.mean()) for name, x in figures.items()} | {"columns": rows}
+
+    def answers(self, predictions: Predictions) -> Predictions:
+        values = predictions["less_offsets"].astype(np.float64) + self.offsets
+        return predictions | {"values": values}
+
+    def columns(self, prediction: Predictions) -> dict[str, Any]:
+        cells = zip(self.class_names, prediction["values"].tolist(), self.deviations, strict=True)
+        return {name: Amount(x, 4 - math.floor(math.log10(spread))) for name, x, spread in cells}
 
     def export_notes(self) -> dict[str, Any]:
         precise = "For full precision, add `target_offsets` to `less_offsets` in float64."
@@ -195,15 +180,6 @@ class RegressionTask(TaskKind):
             "values": precise,
             "target_offsets": self.offsets,
         }
-
-    @classmethod
-    def summary(cls, figures: Mapping[str, Any]) -> str:
-        return f"R²: {figures['r2']:.4f}, mean absolute error: {shown(figures['mae'])}"
-
-    @classmethod
-    def headlines(cls, names: Iterable[str]) -> list[str]:
-        found = set(names)
-        return [name for name in ("r2", "mae", "rmse") if name in found]
 
     def _values(self, labelled: Labelled) -> np.ndarray:
         """`[N, columns]` in float64."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import jax
@@ -22,8 +22,8 @@ from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.models import Classification
 from capsjax.models.unet import LEVELS
-from capsjax.registry import Spec, fact
-from capsjax.tasks.base import TASKS, Forward, Predictions, TaskKind
+from capsjax.registry import fact
+from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind, TaskSpec
 from capsjax.tasks.classification import class_weights_of
 from capsjax.tasks.mask_reading import Reader
 from capsjax.tasks.mask_values import Legend, Wishes, legend_of
@@ -35,7 +35,14 @@ _STEPS, _PATCHES_AT_ONCE = 1500, 8
 _MASKS_MB = 1024
 
 
-@TASKS.register("segmentation", Spec(reads=("class_weights",), overrides={"model": "caps_unet"}))
+def _are_masks(labelled: Labelled) -> bool:
+    return isinstance(labelled.labels[0], epath.Path) or np.ndim(labelled.labels[0]) > 1
+
+
+_SPEC = TaskSpec(reads=("class_weights",), overrides={"model": "caps_unet"}, recognises=_are_masks)
+
+
+@TASKS.register("segmentation", _SPEC)
 @dataclasses.dataclass(frozen=True)
 class SegmentationTask(TaskKind):
     """The model sees patches. Class 0 is the background, and the loss is cross-entropy plus Dice.
@@ -48,7 +55,7 @@ class SegmentationTask(TaskKind):
 
     labels_are_classes: ClassVar[bool] = False
     is_dense: ClassVar[bool] = True
-    shares: ClassVar = ("dice",)
+    reported: ClassVar = {"dice": SHARE}
     patch_size: tuple[int, ...] = option(
         (),
         f"SIDE, or one for each axis, in multiples of {_MULTIPLE}.",
@@ -66,13 +73,8 @@ class SegmentationTask(TaskKind):
     palette: tuple[int, ...] = fact(())
     void: tuple[float, ...] = fact(())
     is_blurred: bool = fact(False)
-    class_weights: tuple[float, ...] | None = fact(None)
+    class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     patch: tuple[int, ...] = fact(())
-
-    @classmethod
-    def recognises(cls, labelled: Labelled) -> bool:
-        first = labelled.labels[0]
-        return cls is SegmentationTask and (isinstance(first, epath.Path) or np.ndim(first) > 1)
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
@@ -100,19 +102,12 @@ class SegmentationTask(TaskKind):
             reader.account_for_strays()
         return targets
 
-    def examples(
+    def patches(
         self, decoded: Decoded, places: np.ndarray, targets: np.ndarray, split: str
     ) -> Examples:
+        """What the model is given of the examples at `places`, which are those of `split`."""
         cut = Patches.to_train if split == "train" else Patches.to_score
         return cut(decoded.labelled.only(places).inputs, targets[places], self.patch)  # type: ignore[arg-type]
-
-    def strata(self, targets: np.ndarray) -> Sequence[tuple]:
-        return [tuple(np.unique(mask).tolist()) for mask in targets]
-
-    def absent(self, examples: Examples) -> list[str]:
-        assert isinstance(examples, Patches)
-        found = {number for mask in examples.masks for number in np.unique(mask).tolist()}
-        return [name for number, name in enumerate(self.class_names) if number not in found]
 
     def described(self, train: Examples) -> str:
         counts = _pixels_of_each(train)
@@ -149,7 +144,7 @@ class SegmentationTask(TaskKind):
     def selection(self) -> tuple[str, bool]:
         return "dice", True
 
-    def augmented(
+    def moved(
         self, input: Input, config: AugmentationConfig, keys: Array, batch: Batch
     ) -> tuple[Array, Array]:
         """The mask moves with its image. What comes in from outside counts for nothing."""
@@ -168,7 +163,8 @@ class SegmentationTask(TaskKind):
         logs = jax.nn.log_softmax(logits.swapaxes(1, 2), 1)
         true = self._planes(targets).astype(jnp.float32)
         counted = true.sum(1, keepdims=True)
-        weighted = true * jnp.array(self.class_weights or [1.0])[None, :, None]
+        weights = [1.0] if self.class_weights is None else self.class_weights
+        weighted = true * jnp.array(weights)[None, :, None]
         entropy = -(weighted * logs).sum((1, 2)) / jnp.maximum(weighted.sum((1, 2)), 1e-12)
         chances = jnp.exp(logs) * counted
         overlap = (2 * (chances * true).sum(2) + 1) / (chances.sum(2) + true.sum(2) + 1)
@@ -185,23 +181,19 @@ class SegmentationTask(TaskKind):
             "case": batch["case"],
         }
 
-    def figures(self, kept: Predictions) -> dict[str, float]:
-        scored = np.ma.masked_invalid(dice_of_cases(kept)[:, 1:])
-        return {"dice": float(scored.mean()) if scored.count() else 1.0}
-
-    def conclusions(self, predictions: Predictions, targets: np.ndarray) -> dict[str, Any]:
-        by_class = (x[~np.isnan(x)] for x in dice_of_cases(predictions).T[1:])
+    def figures(self, kept: Predictions) -> dict[str, Any]:
+        dice = dice_of_cases(kept)[:, 1:]
+        scored, by_class = np.ma.masked_invalid(dice), (x[~np.isnan(x)] for x in dice.T)
         rows = [
             {"class": name, "cases": len(x)}
             | ({"dice": x.mean().item(), "worst_dice": x.min().item()} if len(x) else {})
             for name, x in zip(self.class_names[1:], by_class, strict=True)
         ]
-        return {"classes": rows}
+        return {"dice": float(scored.mean()) if scored.count() else 1.0, "classes": rows}
 
-    def combined(self, stacked: Predictions) -> Predictions:
-        return self.predictions(Classification(stacked["scores"].mean(0)))
-
-    def predict(self, input: Input, examples: Any, forward: Forward) -> Predictions:
+    def segmented(
+        self, input: Input, examples: Any, forward: Callable[[np.ndarray], Predictions]
+    ) -> Predictions:
         """For each example of any size, its `classes`, and its `mask` in the user's values."""
         classes = [
             stitched(
@@ -224,16 +216,13 @@ class SegmentationTask(TaskKind):
         }
 
     def as_file(self, prediction: Predictions, source: epath.Path | None) -> tuple[str, bytes]:
+        """The suffix and the bytes of one example's mask, given the example's file."""
         return masks.encoded(prediction["mask"], len(self.patch), self.palette, source)
 
     def export_notes(self) -> dict[str, Any]:
         values = masks.values_of(self.codes, self.palette).tolist()
         how = "Overlap the patches by a quarter, and take each pixel from the nearest centre."
         return super().export_notes() | {"mask_values": values, "larger_inputs": how}
-
-    @classmethod
-    def summary(cls, figures: Mapping[str, Any]) -> str:
-        return f"Dice: {figures['dice']:.4f}"
 
     @property
     def _ignored(self) -> set[str]:

@@ -3,18 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsjax.tables import as_table, shown, titled
-from capsjax.tasks.base import Predictions, TaskKind
+from capsjax.tasks.base import SHARE, Metric, Predictions, TaskKind, headlines
 from capsjax.tasks.estimate import Estimate, paired_flips, widened
-from capsjax.tasks.influence import Influence, by_jackknife, of_ratio
+from capsjax.tasks.influence import Influence, by_jackknife, numbers_in, of_ratio
 from capsjax.training.evaluation import means
 
-_ANYTHING = (-math.inf, math.inf)
 # With 1, an RMSE's interval holds the truth in only 91% of simulated tests of 8 examples.
 _FARTHER = 2
 
@@ -59,13 +57,16 @@ class Scored(NamedTuple):
 
     def figures(self, kind: TaskKind) -> dict[str, float]:
         """The means of the metrics, and the task's other figures."""
-        return means(self.metrics) | kind.figures(self.kept)
+        return means(self.metrics) | numbers_in(kind.figures(self.kept))
+
+    def tables(self, kind: TaskKind) -> dict[str, list]:
+        """The task's tables, such as that of each class's precision and recall."""
+        return {name: x for name, x in kind.figures(self.kept).items() if isinstance(x, list)}
 
     def influences(self, kind: TaskKind, values: dict[str, float]) -> dict[str, Influence]:
         """Those of the headline figures, which are reported as these `values`."""
         cases = self.kept.get("case", np.arange(len(self.units)))
-        figures, known = kind.figures(self.kept), kind.influences(self.kept)
-        names = kind.headlines(values)
+        figures, names = kind.figures(self.kept), headlines(kind, values)
         names = [x for x in names if x in self.metrics | figures and math.isfinite(values[x])]
         found, unknown = {}, {}
         for name in names:
@@ -74,13 +75,13 @@ class Scored(NamedTuple):
                 found[name] = of_ratio(
                     *(np.bincount(cases, x) for x in (self.metrics[name], weights))
                 )
-            elif name in known and math.isclose(known[name].value, figures[name]):
-                found[name] = known[name]
+            elif isinstance(figures[name], Influence):
+                found[name] = figures[name]
             else:
                 unknown[name] = figures[name]
 
         def figures_of(examples: np.ndarray) -> dict[str, float]:
-            return kind.figures({name: x[examples[cases]] for name, x in self.kept.items()})
+            return numbers_in(kind.figures({k: x[examples[cases]] for k, x in self.kept.items()}))
 
         found |= by_jackknife(unknown, figures_of, self.units) if unknown else {}
         return {name: found[name]._replace(value=values[name]) for name in names}
@@ -123,9 +124,9 @@ class Trials:
         if name not in self._influences:
             return None
         seeds, units = self._influences[name], self.joined[0].units
-        mean, limits = Influence.mean(seeds), self.kind.ranges.get(name, _ANYTHING)
-        if name in self.kind.shares:
-            limits, falls, rises = (0, 1), mean.falls, mean.rises
+        mean, limits = Influence.mean(seeds), self._metric(name).limits
+        if self._is_share(name):
+            falls, rises = mean.falls, mean.rises
             size = _size(np.bincount(units, falls + rises))
         else:  # nothing says how far a unit can stray, so the farthest one stands for that
             down, up = np.where(np.isinf(limits), _FARTHER, 1)
@@ -142,7 +143,7 @@ class Trials:
         ours, theirs, units = self._influences[name], other._influences[name], self.joined[0].units
         seeds = [x.less(y) for x, y in zip(ours, theirs, strict=True)]
         mean, both = Influence.mean(seeds), Influence.mean(ours + theirs)
-        leads, is_share = np.bincount(units, mean.earned), name in self.kind.shares
+        leads, is_share = np.bincount(units, mean.earned), self._is_share(name)
         weights = np.bincount(units, both.falls + both.rises if is_share else None)
         # If neither model is the better, the largest lead of a unit could as well be a loss.
         size, step = _size(weights), np.abs(leads).max()
@@ -164,6 +165,12 @@ class Trials:
             ends = [min(ends[0], exact[0]), max(ends[1], exact[1])]
         return np.clip(ends, -1, 1).tolist()
 
+    def _metric(self, name: str) -> Metric:
+        return self.kind.reported.get(name, Metric())
+
+    def _is_share(self, name: str) -> bool:
+        return self._metric(name).limits == SHARE.limits
+
     def _variance(self, name: str, seeds: list[Influence], of_folds: np.ndarray) -> float:
         """Groups, seeds and folds may add to that of independent examples, but take nothing."""
         mean, units = Influence.mean(seeds), self.joined[0].units
@@ -172,7 +179,7 @@ class Trials:
             return max(shifts @ shifts, np.square(np.bincount(units, shifts)).sum())
 
         variance = of_examples(mean.shifts)
-        if name not in self.kind.shares:
+        if not self._is_share(name):
             variance = widened(variance * (1 + 1 / units.max()), units.max())
         if freedom := len(seeds) - 1:
             # Banerjee's sum. The seeds' spread holds a part of the examples' variance already.
@@ -190,7 +197,7 @@ class Trials:
         count = len(self.by_seed[0])
         if count == 1:
             return np.zeros(0)
-        if name in self.kind.rankings:
+        if self._metric(name).is_ranking:
             return np.array([x.get(name, np.nan) for x in self._figures_of_folds])
         # The jackknife's pseudo-values. For a mean they are the folds' own figures.
         rests = np.array([x.get(name, np.nan) for x in self._figures_without_folds])
@@ -201,7 +208,7 @@ class Trials:
         """A small fold may lack a class, and biases a ratio, so the folds are scored as one."""
         found = [x.figures(self.kind) for x in self.joined]
         for figures, folds in zip(found, self._figures_of_runs, strict=False):
-            figures |= {k: x for k, x in _means(folds).items() if k in self.kind.rankings}
+            figures |= {k: x for k, x in _means(folds).items() if self._metric(k).is_ranking}
         return found
 
     @functools.cached_property
@@ -228,26 +235,6 @@ class Trials:
         seeds = [x.influences(self.kind, figures) for x, figures in pairs]
         names = (name for name in seeds[0] if all(name in seed for seed in seeds))
         return {name: [seed[name] for seed in seeds] for name in names}
-
-
-def intervals(kind: TaskKind, scored: Scored, prefix: str = "") -> dict[str, list[float]]:
-    """`NAME_interval` for each headline figure of one model on one split."""
-    return Trials(kind, [[scored]]).intervals(prefix)
-
-
-def headline_table(kind: TaskKind, figures: Mapping[str, Any]) -> str:
-    """The headline figures that have intervals, for a terminal. Names may begin with `test_`."""
-    figures = {name.removeprefix("test_"): x for name, x in figures.items()}
-    rows = [
-        {
-            "figure": titled(name),
-            "value": shown(figures[name], name),
-            "95% interval": shown(figures[f"{name}_interval"], f"{name}_interval"),
-        }
-        for name in kind.headlines(figures)
-        if f"{name}_interval" in figures
-    ]
-    return as_table(rows) if rows else ""
 
 
 def _size(weights: np.ndarray) -> float:

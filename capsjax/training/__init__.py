@@ -3,7 +3,7 @@
 from capsjax.training.callbacks import CALLBACKS, Callback, CallbackMaker
 from capsjax.training.config import TrainingConfig
 from capsjax.training.evaluation import Evaluator
-from capsjax.training.lifecycle import Conclude, Trained, train
+from capsjax.training.lifecycle import Conclude, Trained, Trainer, started, train
 from capsjax.training.signals import Interrupted
 from capsjax.training.task import Objective, Task
 
@@ -17,6 +17,8 @@ __all__ = [
     "Objective",
     "Task",
     "Trained",
+    "Trainer",
     "TrainingConfig",
+    "started",
     "train",
 ]

@@ -1,5 +1,7 @@
 """Compiles the training step, keeps its state on the devices, and feeds it batches."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,11 +16,13 @@ from capsjax.order import example_indices
 from capsjax.training import memory, parallel
 from capsjax.training.batch_loss import Metrics
 from capsjax.training.config import Restart, TrainingConfig
-from capsjax.training.step import State, optimizer_of, update
+from capsjax.training.programs import Program, shared
+from capsjax.training.step import State, update
 from capsjax.training.task import Task
 
 # Arrays up to this size live on the devices, and a step is fed only its examples' indices.
 LARGEST_RESIDENT_BYTES = 2**29
+_MOST_SPARE_BYTES = 2**25
 _MOST_STEPS_PER_DISPATCH = 50
 # The peak that shuffling takes on the host, for each example that is fed.
 _SHUFFLING_BYTES = 80
@@ -32,7 +36,7 @@ class Engine:
         shapes: the `State`, as shapes and types.
         steps_per_dispatch: the most steps that one call to the devices takes.
         step: the number of updates dispatched.
-        run: the function that takes the steps on the devices. `arguments` makes its inputs.
+        run: takes the steps on the devices. `start` sets it, and `arguments` makes its inputs.
         step_bytes: the memory that `run` needs on each device. `start` sets it.
     """
 
@@ -43,23 +47,22 @@ class Engine:
         if not len(self._examples):
             raise CapsjaxError("There are no training examples.")
         self.total_steps = config.total_steps(len(self._examples))
-        self._follow(None)
-        self._init = jax.jit(self._initial_state)
-        self.shapes: State = self._init.eval_shape(config.seed)
+        self._start, self._objective = Program.of(task.init), Program.of(task.objective)
+        self._init = self._compiled(_initialiser, self._start, None)
+        self.shapes: State = self._init.eval_shape(self._start.numbers, config.seed)
         weights = memory.bytes_of((self.shapes, self.shapes.variables["params"]))
         memory.check_fits(f"Training {self.parameters:,} parameters", weights, task.shrink_advice)
 
-        on_cpu = jax.default_backend() == "cpu"
-        most = 1 if on_cpu else min(_MOST_STEPS_PER_DISPATCH, config.log_every)
+        most = (
+            1 if jax.default_backend() == "cpu" else min(_MOST_STEPS_PER_DISPATCH, config.log_every)
+        )
         self.steps_per_dispatch = config.steps_per_dispatch or most
         self.step = 0
         self._resident: Batch | None = None
         if isinstance(self._examples, Arrays) and self._examples.nbytes <= LARGEST_RESIDENT_BYTES:
-            self._resident = self._examples.arrays
+            self._resident = jax.tree.map(_rounded_up, self._examples.arrays)
         self._one_fed = self._fed(np.zeros(1, np.int64))
         self._positions = parallel.local_positions(config.batch_size)
-        # On a CPU donation makes the step slower.
-        self.run = parallel.on_every_device(self._run_on_device, donate_first=not on_cpu)
 
     @property
     def parameters(self) -> int:
@@ -68,7 +71,7 @@ class Engine:
 
     def initial_state(self) -> State:
         """The state at step 0, on the host."""
-        state = jax.device_get(self._init(self._config.seed))
+        state = jax.device_get(self._init(self._start.numbers, self._config.seed))
         if self._task.start_from:
             variables = self._task.start_from(state.variables)
             average = None if state.average is None else variables
@@ -78,9 +81,11 @@ class Engine:
     def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()
-        self._follow(restart)
+        self.run = self._compiled(_stepper, self._objective, restart)
         self.step = int(state.step)
-        self._state, self._device_data = parallel.replicate((state, self._resident))
+        self._state, self._fixed = parallel.replicate(
+            (state, (self._objective.numbers, self._resident))
+        )
         # Zeros stand in for the batches, which are not read until the step is known to fit.
         leading = (len(self._positions), self.steps_per_dispatch, self._positions.shape[1])
         batches = jax.tree.map(
@@ -119,9 +124,12 @@ class Engine:
         """The state after all dispatched steps, on the host."""
         return parallel.to_host(self._state)
 
-    def _follow(self, restart: Restart | None) -> None:
-        self._rates = self._config.learning_rates(self.total_steps, restart)
-        self._optimizer = optimizer_of(self._task, self._config, self._rates)
+    def _compiled(self, make: Callable[..., Any], program: Program, restart: Restart | None) -> Any:
+        # The code depends on none of these, so runs that differ in them share it.
+        config = self._config.override(seed=0, log_every=1, checkpoint_every=1, patience=None)
+        config = config.override(steps=self.total_steps)
+        optimizer_at = self._task.optimizer and Program.of(self._task.optimizer)
+        return shared(make, program, config, optimizer_at, restart)
 
     def _fed(self, indices: np.ndarray) -> Batch:
         """What the host sends: the examples, or their indices if the devices hold the data."""
@@ -132,7 +140,7 @@ class Engine:
     def _arguments_with(self, batches: Batch, signal: int) -> tuple[Any, ...]:
         devices = len(self._positions)
         seeds, signals = (np.full(devices, x, np.int32) for x in (self._config.seed, signal))
-        return self._state, self._device_data, batches, self._positions, seeds, signals
+        return self._state, self._fixed, batches, self._positions, seeds, signals
 
     def _check_feed_fits(self) -> None:
         size, steps = self._config.batch_size, self.steps_per_dispatch
@@ -144,31 +152,47 @@ class Engine:
                 "lower --steps_per_dispatch or --batch_size",
             )
 
-    def _initial_state(self, seed: Array) -> State:
-        variables = dict(self._task.init(jax.random.fold_in(jax.random.key(seed), 0)))
-        average = variables if self._config.ema_decay else None
-        return State(jnp.int32(0), variables, self._optimizer.init(variables["params"]), average)
 
-    def _run_on_device(
-        self,
-        state: State,
-        data: Batch | None,
-        batches: Batch,
-        positions: Array,
-        seed: Array,
-        signal: Array,
+def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any, _: None) -> Any:
+    optimizer = (optimizer_at or config.optimizer_at)(config.learning_rates(config.total_steps(0)))
+
+    def initial_state(numbers: Any, seed: Array) -> State:
+        variables = dict(init.function(numbers, jax.random.fold_in(jax.random.key(seed), 0)))
+        average = variables if config.ema_decay else None
+        return State(jnp.int32(0), variables, optimizer.init(variables["params"]), average)
+
+    return jax.jit(initial_state)
+
+
+def _stepper(
+    program: Program, config: TrainingConfig, optimizer_at: Any, restart: Restart | None
+) -> Any:
+    rates = config.learning_rates(config.total_steps(0), restart)
+    optimizer = (optimizer_at or config.optimizer_at)(rates)
+
+    def take_steps(
+        state: State, fixed: Any, batches: Batch, positions: Array, seed: Array, signal: Array
     ) -> tuple[State, Metrics, Array]:
-        key = jax.random.fold_in(jax.random.key(seed), 1)
+        (numbers, data), key = fixed, jax.random.fold_in(jax.random.key(seed), 1)
+        objective = functools.partial(program.function, numbers)
 
         def take_step(state: State, fed: Batch) -> tuple[State, Metrics]:
             batch = fed if data is None else jax.tree.map(lambda x: x[fed], data)
-            after, metrics = update(
-                self._task.objective, self._optimizer, self._config, state, batch, key, positions
-            )
-            return after, metrics | {"learning_rate": self._rates(state.step)}
+            after, metrics = update(objective, optimizer, config, state, batch, key, positions)
+            return after, metrics | {"learning_rate": rates(state.step)}
 
         state, metrics = lax.scan(take_step, state, batches)
         return state, metrics, lax.pmax(signal, parallel.AXIS)
+
+    # On a CPU donation makes the step slower.
+    return parallel.on_every_device(take_steps, donate_first=jax.default_backend() != "cpu")
+
+
+def _rounded_up(examples: np.ndarray) -> np.ndarray:
+    """With a few unused rows, so that folds of nearly one size need only one compiled step."""
+    multiple = max(64, 1 << max(len(examples).bit_length() - 4, 0))
+    spare = min(-len(examples) % multiple, _MOST_SPARE_BYTES // max(examples[:1].nbytes, 1))
+    return np.pad(examples, [(0, spare)] + [(0, 0)] * (examples.ndim - 1))
 
 
 def _check_divisible(config: TrainingConfig) -> None:

@@ -1,14 +1,17 @@
 """Runs a function over every example of a collection, exactly once, on all devices."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
 from tqdm import tqdm
 
+from capsjax.console import is_quiet
 from capsjax.data.examples import Batch, Examples, as_examples
 from capsjax.training import parallel
+from capsjax.training.programs import Program, shared
 from capsjax.training.task import Measure, Task, Variables
 
 
@@ -17,34 +20,38 @@ class Evaluator:
 
     def __init__(self, measure: Measure, batch_size: int) -> None:
         self._batch_size = batch_size + -batch_size % jax.device_count()
-
-        def gathered(variables: Variables, batch: Batch, positions: Array) -> tuple[dict, Array]:
-            results = dict(measure(variables, batch))
-            for name, values in results.items():
-                if values.shape[:1] != positions.shape:
-                    raise ValueError(
-                        f"`measure` must return a row for each of {len(positions)} examples, "
-                        f"but '{name}' has the shape {values.shape}."
-                    )
-            return lax.all_gather((results, positions), parallel.AXIS, tiled=True)
-
-        self._measure = parallel.on_every_device(gathered)
+        self._program = Program.of(measure)
+        self._measure = shared(_on_every_device, self._program)
 
     def __call__(self, variables: Variables, examples: Examples | Batch) -> dict[str, np.ndarray]:
         """Each of the measure's results, with one row for each example, in order."""
         examples = as_examples(examples)
         positions = parallel.local_positions(self._batch_size)
-        variables = parallel.replicate(variables)
+        fixed = parallel.replicate((self._program.numbers, variables))
         starts = range(0, len(examples), self._batch_size)
-        quiet = None if parallel.is_leader() else True
+        quiet = None if parallel.is_leader() and not is_quiet() else True
         parts = []
         for start in tqdm(starts, "Evaluating", unit="batch", leave=False, delay=1, disable=quiet):
             # The last batch is filled up with the last example, and cut back below.
             batch = examples.batch(np.minimum(start + positions.ravel(), len(examples) - 1))
             batch = jax.tree.map(lambda x: x.reshape(*positions.shape, *x.shape[1:]), batch)
-            results, order = parallel.to_host(self._measure(variables, batch, positions))
+            results, order = parallel.to_host(self._measure(*fixed, batch, positions))
             parts.append({name: rows[np.argsort(order)] for name, rows in results.items()})
         return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(examples)], *parts)
+
+
+def _on_every_device(measure: Program) -> Any:
+    def gathered(numbers: Any, variables: Variables, batch: Batch, positions: Array) -> Any:
+        results = dict(measure.function(numbers, variables, batch))
+        for name, values in results.items():
+            if values.shape[:1] != positions.shape:
+                raise ValueError(
+                    f"`measure` must return a row for each of {len(positions)} examples, "
+                    f"but '{name}' has the shape {values.shape}."
+                )
+        return lax.all_gather((results, positions), parallel.AXIS, tiled=True)
+
+    return parallel.on_every_device(gathered)
 
 
 def means(results: Mapping[str, np.ndarray], prefix: str = "") -> dict[str, float]:

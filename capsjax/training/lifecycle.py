@@ -1,10 +1,11 @@
 """A whole run: take the directory, resume or start, train, test, and record the result."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -46,9 +47,6 @@ class Trained(NamedTuple):
     directory: RunDirectory
 
 
-Present = Callable[[Trained, dict[str, np.ndarray]], None]
-
-
 def train(
     task: Task,
     config: TrainingConfig,
@@ -56,9 +54,7 @@ def train(
     *,
     description: Description | None = None,
     conclude: Conclude | None = None,
-    present: Present | None = None,
     callbacks: Sequence[Callback] = (),
-    is_presented: Callable[[RunDirectory], bool] | None = None,
 ) -> Trained:
     """Trains `task` on all devices, resuming from `workdir` if it has been started there.
 
@@ -72,17 +68,33 @@ def train(
         description: the name and all the settings of the run, if there are more than `config`.
         conclude: called after the test, in every process, with the variables and the per-example
             test results. What it returns joins `result.json`, where `x` replaces any `test_x`.
-        present: called next, in every process, with the run and those results, to draw figures or
-            the like. A run counts as finished once it has returned.
         callbacks: called with each line of `metrics.jsonl` as it is logged, in the first process.
             Those that plugins have registered in `CALLBACKS` follow them.
-        is_presented: whether a finished run's directory has all that `present` would now add. If
-            not, the test, `conclude` and `present` are repeated.
 
     Raises:
         Interrupted: after saving, on SIGTERM or Ctrl-C.
         CapsjaxError: for anything that the user can mend. The last checkpoint stays intact.
     """
+    with started(task, config, workdir, description, callbacks) as trainer:
+        variables = trainer.train()
+        if not (result := trainer.earlier_result()):
+            result, tested = trainer.test(variables)
+            concluded = conclude(variables, tested) if conclude else {}
+            result = {k: x for k, x in result.items() if k.removeprefix("test_") not in concluded}
+            result |= concluded
+            trainer.finish(result)
+        return Trained(variables, result, trainer.directory)
+
+
+@contextlib.contextmanager
+def started(
+    task: Task,
+    config: TrainingConfig,
+    workdir: str | os.PathLike | None = None,
+    description: Description | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Iterator["Trainer"]:
+    """Takes the run's directory, for a caller that does more between the steps of `train`."""
     if task.validation is None and (config.patience or config.stop_at is not None):
         raise CapsjaxError("--patience and --stop_at need a split: pass --validation_examples.")
     description = description or Description("custom", config)
@@ -106,41 +118,36 @@ def train(
             if stored and is_known_by_code and parallel.from_leader(directory.checkpoints.steps):
                 then, now = stored.get("task_fingerprint"), details["task_fingerprint"]
                 check_same_task(directory, then, now)
-            trainer = _Trainer(
-                task,
-                config,
-                engine,
-                directory,
-                description,
-                conclude,
-                present,
-                callbacks,
-                is_presented,
+            yield Trainer(
+                task, config, engine, directory, description, callbacks, stored, check_lock
             )
-            return trainer.complete(stored, check_lock)
 
 
 @dataclasses.dataclass
-class _Trainer:
-    """Takes a run from wherever its directory left off to its result, given `train`'s arguments."""
+class Trainer:
+    """Takes a run from wherever its directory left off to its result. `started` makes one.
+
+    Attributes:
+        stored: the `config.json` that was in the directory, if any.
+        check_lock: raises if another run has taken the directory.
+    """
 
     task: Task
     config: TrainingConfig
     engine: Engine
     directory: RunDirectory
     description: Description
-    conclude: Conclude | None
-    present: Present | None
     callbacks: Sequence[Callback]
-    is_presented: Callable[[RunDirectory], bool] | None
+    stored: Mapping[str, Any] | None
+    check_lock: Callable[[], None]
 
-    def complete(self, stored: Mapping[str, Any] | None, check_lock: Callable[[], None]) -> Trained:
-        """Does what is left of training, testing and presenting. `stored` is any `config.json`."""
+    def train(self) -> Variables:
+        """Takes the steps that are left, and returns the variables that did best on validation."""
         checkpoints = self.directory.checkpoints
         latest = parallel.from_leader(
             lambda: dataclasses.asdict(checkpoints.latest() or Progress())
         )
-        progress, result = Progress(**latest), None
+        progress = Progress(**latest)
         if progress.stopped_early and not self._should_stop(progress):
             progress = dataclasses.replace(progress, stopped_early=False)
         if progress.stopped_early or progress.step >= self.engine.total_steps:
@@ -148,21 +155,55 @@ class _Trainer:
             if progress.stopped_early:
                 advice = "" if self.config.stop_at is not None else " Raise --patience to go on."
             say(f"This run has already finished, at step {progress.step:,}.{advice}")
-            result = parallel.from_leader(lambda: self._stored_result(progress))
         else:
-            restart = None
-            if stored and progress.step:
-                restart = self._resume(progress.step, stored)
-            progress = self._train(progress, restart, check_lock)
+            is_resumed = self.stored and progress.step
+            restart = self._resume(progress.step, self.stored or {}) if is_resumed else None
+            progress = self._train(progress, restart)
 
-        step = parallel.from_leader(lambda: checkpoints.chosen_step(progress))
+        self._progress = progress
+        self._chosen_step = parallel.from_leader(lambda: checkpoints.chosen_step(progress))
         shapes = self.engine.shapes.variables
-        variables = parallel.arrays_from_leader(
-            lambda: saving.load_variables(checkpoints, step, shapes), shapes
+        return parallel.arrays_from_leader(
+            lambda: saving.load_variables(checkpoints, self._chosen_step, shapes), shapes
         )
-        if result:
-            return Trained(variables, result, self.directory)
-        return self._test(progress, step, variables)
+
+    def earlier_result(self) -> dict[str, Any] | None:
+        """After `train`: the stored result, if it is of this checkpoint and these test examples."""
+        result = parallel.from_leader(self.directory.read_result)
+        current = {"steps": self._progress.step} | self._test_identity
+        return result if result and current.items() <= result.items() else None
+
+    def test(self, variables: Variables) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """After `train`: the run's result, and the `measure` of each test example."""
+        progress = self._progress
+        result: dict[str, Any] = {
+            "dataset": self.description.details.get("dataset"),
+            "steps": progress.step,
+            "parameters": self.engine.parameters,
+            "devices": jax.device_count(),
+            "device_kind": jax.devices()[0].device_kind,
+            "seconds_per_step": progress.seconds_per_step,
+            "training_seconds": progress.training_seconds,
+            "step_bytes": progress.step_bytes,
+        }
+        if self._chosen_step == progress.best_step:
+            result["best_step"] = progress.best_step
+            result[f"validation_{self.task.selected_by}"] = progress.best_score
+        if self.task.test is None:
+            return result, {}
+        tested = self.measure(variables, self.task.test)
+        figures = figures_of(self.task, tested, self.task.prefix)
+        return result | self._test_identity | figures, tested
+
+    def measure(self, variables: Variables, examples: Any) -> dict[str, np.ndarray]:
+        """The task's `measure` of each example."""
+        return self._evaluator(variables, examples)
+
+    def finish(self, result: Mapping[str, Any]) -> None:
+        """Writes `result.json`, which marks the run as finished."""
+        if splits := self.description.splits:  # the test split may have changed since training
+            parallel.from_leader(lambda: splits.write(self.directory.path))
+        parallel.from_leader(lambda: self.directory.write_result(result))
 
     def _should_stop(self, progress: Progress) -> bool:
         """Whether a run that stopped early is to stay stopped. More patience lets it go on."""
@@ -174,12 +215,7 @@ class _Trainer:
         assert self.task.measure is not None
         return Evaluator(self.task.measure, self.config.batch_size // self.config.accumulate)
 
-    def _evaluate(self, variables: Variables, examples: Any) -> dict[str, np.ndarray]:
-        return self._evaluator(variables, examples)
-
-    def _train(
-        self, progress: Progress, restart: Restart | None, check_lock: Callable[[], None]
-    ) -> Progress:
+    def _train(self, progress: Progress, restart: Restart | None) -> Progress:
         task, engine, directory = self.task, self.engine, self.directory
 
         def state() -> Any:
@@ -201,8 +237,8 @@ class _Trainer:
                 engine,
                 directory,
                 progress,
-                self._evaluate,
-                check_lock,
+                self.measure,
+                self.check_lock,
                 callbacks,
             )
             parallel.from_leader(self._remove_result)
@@ -234,16 +270,6 @@ class _Trainer:
         say(f"The run's length changes from {planned:,} to {total:,} steps. {effect}")
         return restart
 
-    def _stored_result(self, progress: Progress) -> dict[str, Any] | None:
-        """The earlier result, if it is of this checkpoint and these test examples, and is shown."""
-        if self.is_presented and not self.is_presented(self.directory):
-            return None
-        result = self.directory.read_result()
-        current = {"steps": progress.step} | self._test_identity
-        if result and current.items() <= result.items():
-            return result
-        return None
-
     @functools.cached_property
     def _test_identity(self) -> dict[str, Any]:
         if self.task.test is None:
@@ -251,38 +277,6 @@ class _Trainer:
         examples = as_examples(self.task.test)
         found = {"examples": count_of(examples), "fingerprint": fingerprint(examples)}
         return {self.task.prefix + name: x for name, x in found.items()}
-
-    def _test(self, progress: Progress, step: int, variables: Variables) -> Trained:
-        result: dict[str, Any] = {
-            "dataset": self.description.details.get("dataset"),
-            "steps": progress.step,
-            "parameters": self.engine.parameters,
-            "devices": jax.device_count(),
-            "device_kind": jax.devices()[0].device_kind,
-            "seconds_per_step": progress.seconds_per_step,
-            "training_seconds": progress.training_seconds,
-            "step_bytes": progress.step_bytes,
-        }
-        if step == progress.best_step:
-            result |= {
-                "best_step": step,
-                f"validation_{self.task.selected_by}": progress.best_score,
-            }
-        tested = {}
-        if self.task.test is not None:
-            tested = self._evaluate(variables, self.task.test)
-            result |= self._test_identity | figures_of(self.task, tested, self.task.prefix)
-        if self.conclude:
-            concluded = self.conclude(variables, tested)
-            result = {k: x for k, x in result.items() if k.removeprefix("test_") not in concluded}
-            result |= concluded
-        trained = Trained(variables, result, self.directory)
-        if self.present:
-            self.present(trained, tested)
-        if splits := self.description.splits:  # the test split may have changed since training
-            parallel.from_leader(lambda: splits.write(self.directory.path))
-        parallel.from_leader(lambda: self.directory.write_result(result))
-        return trained
 
 
 def _devices() -> str:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from capsjax.console import counted, say, warn
-from capsjax.data import labels_of
+from capsjax.data import Dataset, Examples, labels_of
 from capsjax.data.examples import count_of
 from capsjax.data.labelled import listed
+from capsjax.data.patches import Patches
 from capsjax.tables import printable
-from capsjax.tasks import TASKS, TaskKind
+from capsjax.tasks import TASKS, ClassificationTask, TaskKind
+from capsjax.tasks.classification import presence
 from capsjax.tasks.preparing import OwnData
 
 _MOST_CLASSES_NAMED = 20
@@ -18,12 +20,6 @@ _TOLD = ", as told from the labels; if that is wrong, pass --task"
 def summary_of(data: OwnData, task_is_given: bool = False) -> dict[str, str]:
     """Headings, each with a line of text."""
     dataset, account = data.dataset, data.account
-    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    if dataset.test is dataset.validation:
-        del splits["test"]
-    sizes = ", ".join(
-        f"{count_of(examples):,} {name}" for name, examples in splits.items() if examples
-    )
     inputs = data.input.described()
     if data.layout:
         inputs += f". The arrays are read as {data.layout}; if that is wrong, pass --layout"
@@ -31,13 +27,23 @@ def summary_of(data: OwnData, task_is_given: bool = False) -> dict[str, str]:
         "Layout": account.layout or dataset.name,
         "Task": TASKS.name_of(type(data.kind)) + ("" if task_is_given else _TOLD),
         "Inputs": inputs,
-        "Splits": f"{sizes}. {account.splits[:1].upper()}{account.splits[1:]}".rstrip(". "),
+        "Splits": f"{sizes_of(dataset)}. {account.splits[:1].upper()}{account.splits[1:]}".rstrip(
+            ". "
+        ),
     }
     if targets := data.kind.described(dataset.train):
         summary["Targets"] = targets
     elif data.kind.labels_are_classes:
         summary["Classes"] = _classes(labels_of(dataset.train), dataset.class_names)
     return summary | {"Passed over": "; ".join(account.passed_over) or "nothing"}
+
+
+def sizes_of(dataset: Dataset) -> str:
+    """Those of the splits that it has, in words."""
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    if dataset.test is dataset.validation:
+        del splits["test"]
+    return ", ".join(f"{count_of(x):,} {name}" for name, x in splits.items() if x)
 
 
 def say_summary(summary: dict[str, str]) -> None:
@@ -49,11 +55,11 @@ def say_summary(summary: dict[str, str]) -> None:
 def doubt_test_split(data: OwnData) -> None:
     """Warns if the test split is too small to rest a claim on, or lacks a class."""
     test, groups = data.dataset.test, data.test_groups
-    if test is data.dataset.validation:
+    if test is data.dataset.validation or not test:
         return
     advice = "Pass --folds=5 to test on every example."
     doubt_size(data.kind, count_of(test), None if groups is None else len(set(groups)), advice)
-    if absent := data.kind.absent(test):
+    if absent := _absent(data.kind, test):
         warn(
             f"The test split has no {listed(absent)}, so its figures say nothing of that. {advice}"
         )
@@ -67,6 +73,17 @@ def doubt_size(kind: TaskKind, examples: int, groups: int | None, advice: str = 
     elif examples >= (_FEWEST_CASES if kind.is_dense else _FEWEST_TESTED):
         return
     warn(f"The test is small, only {tested}, so its intervals are wide. {advice}".strip())
+
+
+def _absent(kind: TaskKind, examples: Examples) -> list[str]:
+    """The classes that none of these examples has."""
+    if isinstance(examples, Patches):
+        found = {number for mask in examples.masks for number in np.unique(mask).tolist()}
+    elif isinstance(kind, ClassificationTask):
+        found = {*presence(labels_of(examples), len(kind.class_names)).nonzero()[1].tolist()}
+    else:
+        return []
+    return [name for number, name in enumerate(kind.class_names) if number not in found]
 
 
 def _classes(targets: np.ndarray, names: tuple[str, ...]) -> str:

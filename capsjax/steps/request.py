@@ -1,17 +1,18 @@
-"""What a file in `experiments/` declares, and what one call of it asks for."""
+"""What a command or a call asks for: its settings, above a preset or a stored run."""
 
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from capsjax.config import Config, Settings
 from capsjax.console import keeping_warnings
+from capsjax.data.memory import InMemory
 from capsjax.errors import CapsjaxError
+from capsjax.recipe import PRESETS, Recipe
+from capsjax.steps.settings import known, model_chosen_by, resolved, stacked, with_absolute_paths
 from capsjax.storage.directory import Description, RunDirectory
-from capsjax.studies.published import Published, differences, matching
-from capsjax.studies.settings import known, model_chosen_by, resolved, stacked, with_absolute_paths
 
 C = TypeVar("C", bound=Config)
 DEFAULT_PRESET = "quick"
@@ -31,7 +32,7 @@ class Study(Generic[C]):
         run: carries out a request, and returns the contents of `result.json`.
         adjustments: pairs of a condition and further settings, such as one model's learning rate
             in this study. A condition may name the preset too.
-        published: the papers' figures, the main one first.
+        published: the papers' figures, each a `Published`, the main one first.
         published_data: the name that a run on the papers' data gives it, if not the study's.
         program: what runs it, if it is not a module in `experiments/`.
         builds_on: for a preset, another whose `preset_overrides` of models and rules it takes.
@@ -42,9 +43,9 @@ class Study(Generic[C]):
     summary: str
     config: type[C]
     presets: Mapping[str, Settings]
-    run: Callable[["Request[C]"], dict[str, Any]]
+    run: Callable[["Request[C]"], dict[str, Any]] | None = None
     adjustments: Sequence[tuple[Settings, Settings]] = ()
-    published: Sequence[Published] = ()
+    published: Sequence[Any] = ()
     published_data: str | None = None
     program: str | None = None
     builds_on: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -64,6 +65,7 @@ class Study(Generic[C]):
         """
         workdir = os.fspath(workdir) if workdir else None
         stored = self.run_in(workdir)
+        given = self.config().converted(given)
         given = with_absolute_paths(
             self.config(), given, stored and stored["config"].get("data_dir")
         )
@@ -99,6 +101,7 @@ class Study(Generic[C]):
 
     def __call__(self, **options: Any) -> dict[str, Any]:
         """Runs the study from Python, with its flags as keywords."""
+        assert self.run
         with keeping_warnings():
             return self.run(self.request(**options))
 
@@ -117,6 +120,8 @@ class Request(Generic[C]):
         supplied: options inherited from another run or fitted to the data. `given` ones win.
         stored: the `config.json` in `workdir`, if a run is there. Only `given` options win over it.
         shared: what a new run in a stored study has of it, in place of today's defaults.
+        examples: the data, if they were given in Python and not by their place.
+        is_temporary: whether `workdir` is deleted afterwards, so that the run must hold its files.
     """
 
     study: Study[C]
@@ -128,10 +133,12 @@ class Request(Generic[C]):
     supplied: Settings = dataclasses.field(default_factory=dict)
     stored: Settings | None = None
     shared: Settings = dataclasses.field(default_factory=dict)
+    examples: InMemory | None = None
+    is_temporary: bool = False
 
     def variant(self, workdir: str | os.PathLike | None, **settings: Any) -> "Request[C]":
         """This request in another directory, as if the user had given these options too."""
-        given = stacked(self.config, self.given, settings)
+        given = stacked(self.config, self.given, self.config.converted(settings))
         workdir = os.fspath(workdir) if workdir else None
         place: Any = {"workdir": workdir, "stored": self.study.run_in(workdir)}
         other = dataclasses.replace(self, given=given, shared=self._unlike_today, **place)
@@ -154,28 +161,16 @@ class Request(Generic[C]):
             RunDirectory(self.workdir).check_same_settings(self.stored, self.config)
         return self
 
-    def refuse_ignored_flags(self) -> None:
-        """Names each option that the user gave and that has no effect."""
+    def refuse_ignored_flags(self, among: Collection[str] | None = None) -> None:
+        """Names each option that the user gave, perhaps `among` some only, that has no effect."""
         # A run that has begun with such a flag is still resumed by its own command.
         new = self.given.keys() - (self.stored or {}).get("typed", {}).keys()
+        new = new if among is None else new & {*among}
         faults = [
             f"--{k} has no effect with {x}" for k, x in self.config.ignored().items() if k in new
         ]
         if faults:
             raise CapsjaxError(f"{'; '.join(sorted(faults))}. Leave that out.")
-
-    def published(self, steps: int, dataset: str) -> dict[str, Any] | None:
-        """The paper's figure for this run, and any reasons not to compare the two."""
-        study = self.study
-        if not study.published:
-            return None
-        figure = matching(study.published, self.config) or study.published[0]
-        preset = "official" if self.preset == "official" else "paper"
-        reference = study.request(preset, **figure.settings).config
-        reasons = differences(
-            self.config, reference, steps, dataset, study.published_data or study.name
-        )
-        return {"error": figure.error, "source": figure.source, "differences": reasons}
 
     def description(self, **details: Any) -> Description:
         """What the run's `config.json` is to hold."""
@@ -206,3 +201,15 @@ class Request(Generic[C]):
         chosen = {name: x for name, x in then.items() if name in self.stored.get("chosen", ())}
         today = self.study.resolve(self.preset, stacked(self.config, chosen, self.given)).to_dict()
         return {k: x for k, x in self.config.to_dict().items() if k in then and x != today.get(k)}
+
+
+OWN_DATA = Study(
+    name="train",
+    summary="Trains a model on your own data, with a network sized to fit them.",
+    config=Recipe,
+    presets=PRESETS,
+    builds_on={"best": "quick"},
+    program="capsjax train",
+    name_of_several="study",
+)
+"""That of `capsjax.fit`, `capsjax.compare` and `capsjax train`."""

@@ -2,47 +2,42 @@
 
 import dataclasses
 import functools
+import itertools
+import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from capsjax.inference import Ensemble, Run
+from capsjax.steps.running import FinishedRun
 from capsjax.tables import shown, titled
 from capsjax.tasks import Predictions, TaskKind
-from capsjax.tasks.uncertainty import Scored, Trials
+from capsjax.tasks.base import headlines, selectable
+from capsjax.tasks.uncertainty import Trials
 
 _OF_ANY_RUN = ("dataset", "parameters", "devices", "device_kind")
 
 
-class Member(NamedTuple):
-    """A finished run of a study: its folder's name, its `result.json`, and its test in detail."""
-
-    name: str
-    fold: int | None
-    result: dict[str, Any]
-    scored: Scored
-    targets: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True)
 class Pool:
-    """All the runs of one model. `folds` is the number that the data were cut into, if any."""
+    """All the runs of one recipe. `folds` is the number that the data were cut into, if any."""
 
-    model: str
+    name: str
     kind: TaskKind
-    members: Sequence[Member]
+    members: Sequence[FinishedRun]
     folds: int | None
 
     @functools.cached_property
-    def by_fold(self) -> list[list[Member]]:
+    def by_fold(self) -> list[list[FinishedRun]]:
         """The seeds of each fold."""
-        folds = dict.fromkeys(member.fold for member in self.members)
-        return [[member for member in self.members if member.fold == fold] for fold in folds]
+        by_fold = itertools.groupby(self.members, lambda member: member.run.config.get("fold"))
+        return [list(seeds) for _, seeds in by_fold]
 
     @property
     def headlines(self) -> list[str]:
         """The names of the figures that get intervals."""
-        return self.kind.headlines(self.tests.figures)
+        return headlines(self.kind, self.tests.figures)
 
     @property
     def units(self) -> int:
@@ -53,11 +48,20 @@ class Pool:
         """One figure of each run's test, or NaN where it has none."""
         return [member.result.get(f"test_{name}", np.nan) for member in self.members]
 
+    def mean(self, name: str) -> float:
+        """That of one figure of the runs' tests."""
+        return statistics.mean(self.values(name))
+
+    def deviation(self, name: str) -> float | None:
+        """Its standard deviation over the runs, if there are several."""
+        return statistics.stdev(self.values(name)) if len(self.members) > 1 else None
+
     @functools.cached_property
     def tests(self) -> Trials:
         """Their figures and intervals."""
         by_seed = zip(*self.by_fold, strict=True)
-        return Trials(self.kind, [[x.scored for x in folds] for folds in by_seed], self.folds)
+        scored = [[x.scored for x in folds if x.scored] for folds in by_seed]
+        return Trials(self.kind, scored, self.folds)
 
     def result(self) -> dict[str, Any]:
         """The tests' figures, with intervals, and the task's tables of one seed."""
@@ -68,8 +72,12 @@ class Pool:
         result["test_examples"] = sum(seeds[0].result["test_examples"] for seeds in self.by_fold)
         result |= {key: float(np.nanmean(self.values(key[5:]))) for key in self._tested}
         result |= self.tests.result("test_")
-        targets = np.concatenate([seeds[0].targets for seeds in self.by_fold])
-        return result | self.kind.conclusions(self.predictions(), targets)
+        return result | self.tests.joined[0].tables(self.kind)
+
+    def run(self) -> Run:
+        """The one model, or all of them as an ensemble."""
+        runs = [member.run for member in self.members]
+        return Ensemble.of(runs, self.result()) if len(runs) > 1 else runs[0]
 
     def predictions(self) -> Predictions:
         """What was kept of every tested example, by the first seed's model of its fold."""
@@ -79,7 +87,10 @@ class Pool:
         """One for each run."""
         keys = ("parameters", "steps", "test_examples", *(f"test_{x}" for x in self.headlines))
         return [
-            {"run": x.name, **{key.removeprefix("test_"): x.result.get(key) for key in keys}}
+            {
+                "run": x.directory.path.name,
+                **{key.removeprefix("test_"): x.result.get(key) for key in keys},
+            }
             for x in self.members
         ]
 
@@ -91,7 +102,7 @@ class Pool:
 
 def compared(own: Pool, baseline: Pool) -> dict[str, Any]:
     """The entries of `result.json` on the baseline, and on the model's figures less its own."""
-    found: dict[str, Any] = {"baseline": baseline.model, "comparison": []}
+    found: dict[str, Any] = {"baseline": baseline.name, "comparison": []}
     for name in (name for name in own.headlines if name in baseline.headlines):
         ours, theirs = own.tests.figures[name], baseline.tests.figures[name]
         ends = own.tests.interval_less(baseline.tests, name)
@@ -110,16 +121,16 @@ def verdict(own: Pool, baseline: Pool) -> str:
     """The paired difference in the first headline figure, in words."""
     name = own.headlines[0]
     difference = own.tests.figures[name] - baseline.tests.figures[name]
-    words = f"{titled(name)} of {own.model} less that of {baseline.model}, on the same splits"
+    words = f"{titled(name)} of {own.name} less that of {baseline.name}, on the same splits"
     words += f": {shown(difference, name)}"
     if not (ends := own.tests.interval_less(baseline.tests, name)):
         return f"{words}."
     words += f", with a 95% interval of {shown(ends, f'{name}_interval')}."
     if ends[0] <= 0 <= ends[1]:
         return f"{words} That includes 0, so these data do not show that either is better."
-    if name not in own.kind.selectable:
+    if name not in (directions := selectable(own.kind)):
         return words
-    wins = (ends[0] > 0) == own.kind.selectable[name]
-    words += f" {'The capsules are' if wins else 'The baseline is'} better"
+    wins = (ends[0] > 0) == directions[name]
+    words += f" So {(own if wins else baseline).name} is better"
     # One run of each says nothing of how much the next would differ.
     return words + (" in this one pair of runs." if len(own.members) == 1 else ".")

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -17,11 +17,12 @@ from capsjax.data.labelled import Files
 from capsjax.data.own import OWN, SourceConfig, find_examples
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
+from capsjax.recipe import Recipe
+from capsjax.steps.planning import Plan, choose
+from capsjax.steps.reading import read
+from capsjax.steps.request import OWN_DATA, Request
+from capsjax.steps.summary import doubt_test_split, say_summary
 from capsjax.storage.outputs import Outputs
-from capsjax.studies import own
-from capsjax.studies.planning import Plan, make_plan
-from capsjax.studies.study import Request
-from capsjax.studies.summary import doubt_test_split, say_summary
 
 _MOST_ROWS, _COLUMNS = 20, 8
 
@@ -35,9 +36,10 @@ class SheetConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True)
-class InspectConfig(own.OwnConfig):
+class InspectConfig(Recipe):
     """The options of `capsjax train`, and of the sheet."""
 
+    COMMON: ClassVar = (*Recipe.COMMON[:5], "image_size", "shift", "flip", "output")
     sheet: SheetConfig = dataclasses.field(default_factory=SheetConfig)
 
 
@@ -47,18 +49,18 @@ def inspect(request: Request[InspectConfig]) -> dict[str, Any]:
     inputs = [config.to_dict().get(name) for name in ("data_dir", "labels", "backbone_weights")]
     outputs = Outputs("inspect", inputs, config.sheet.overwrite)
     outputs.check(config.sheet.output)
-    plan = make_plan(request)
+    plan = choose(found := read(request))  # type: ignore[arg-type]
     plan.request.refuse_ignored_flags()
     if config.sheet.overwrite:  # else only an earlier sheet is replaced
         outputs = dataclasses.replace(
-            outputs, listed=lambda: listed_files([config.data], plan.data.input)
+            outputs, listed=lambda: listed_files([config.data], plan.learner.input)
         )
-    say_summary(plan.summary)
+    say_summary(plan.details["summary"])
     if not config.data.folds:
-        doubt_test_split(plan.data)
+        doubt_test_split(found.data)
     outputs.write({config.sheet.output: _sheet(plan)})
     say(f"Wrote {config.sheet.output}: training examples as the model will see them.")
-    return plan.summary
+    return plan.details["summary"]
 
 
 def listed_files(sources: Iterable[SourceConfig], input: Input) -> list[os.PathLike]:
@@ -77,15 +79,15 @@ def _sheet(plan: Plan) -> bytes:
     """A row of each class. Examples are scaled, and changed by any augmentation."""
     from capsjax.analysis import overlays, plots
 
-    train, input, change = plan.data.dataset.train, plan.data.input, plan.learner.augmentation
-    rows = _rows(labels_of(train), plan.data.dataset.class_names, plan.data.kind.labels_are_classes)
+    train, input, change = plan.dataset.train, plan.learner.input, plan.learner.augmentation
+    rows = _rows(labels_of(train), plan.dataset.class_names, plan.learner.kind.labels_are_classes)
     batch = train.batch(np.concatenate(list(rows.values())))
     seen, targets = input.seen(batch["image"]), batch["label"]
     if change != AugmentationConfig():
         keys = jax.random.split(jax.random.key(0), len(targets))
-        seen, targets = plan.data.kind.augmented(input, change, keys, batch)
+        seen, targets = plan.learner.augmented(keys, batch)
     shown = np.asarray(seen)
-    if is_dense := plan.data.kind.is_dense:
+    if is_dense := plan.learner.kind.is_dense:
         shown = np.stack(list(map(overlays.overlaid, shown, np.asarray(targets))))
     pictures = np.split(shown, np.cumsum([len(x) for x in rows.values()])[:-1])
     names = [plots.plain(name) if isinstance(name, str) else "" for name in rows]
@@ -106,7 +108,7 @@ def _rows(targets: np.ndarray, names: tuple[str, ...], by_class: bool) -> dict[A
 
 
 STUDY: Any = dataclasses.replace(
-    own.STUDY,
+    OWN_DATA,
     summary=f"{__doc__}\nIt takes the flags of `capsjax train`.",
     config=InspectConfig,
     run=inspect,  # type: ignore[arg-type]

@@ -14,8 +14,9 @@ from capsjax.console import say, warn
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
 from capsjax.models import MODELS, NetworkConfig
-from capsjax.models.network import Weights
+from capsjax.recipe import ClassifierConfig, Recipe
 from capsjax.training import Task
+from capsjax.training.programs import Program
 from capsjax.training.task import Variables
 
 
@@ -29,11 +30,9 @@ def inherited_settings(source: Run) -> Settings:
     return {**network, **source.input.shape_settings(), **change}
 
 
-def continuing(
-    task: Task, source: Run, config: Any, class_names: Sequence[str], freeze: bool
-) -> Task:
-    """`task`, started from each module of `source` that fits. `freeze` fixes the backbone."""
-    spec = MODELS.spec(config.network.model)
+def continuing(task: Task, source: Run, config: Recipe, class_names: Sequence[str]) -> Task:
+    """`task`, started from each module of `source` that fits."""
+    spec, freeze = MODELS.spec(config.network.model), config.fitting.freeze_stem
     afresh = () if list(class_names) == source.class_names else spec.head
     shapes = flatten_dict(dict(jax.eval_shape(task.init, jax.random.key(0))))
     wanted = {path: x.shape for path, x in shapes.items() if path[1] not in afresh}
@@ -65,7 +64,7 @@ def continuing(
     )
 
 
-def continued(task: Task, fingerprint: str, config: Any, start: Callable[[], Task]) -> Task:
+def continued(task: Task, fingerprint: str, config: Recipe, start: Callable[[], Task]) -> Task:
     """`continuing`, for a stored run. It needs its source only if it has no checkpoint yet."""
     return dataclasses.replace(
         task,
@@ -75,15 +74,9 @@ def continued(task: Task, fingerprint: str, config: Any, start: Callable[[], Tas
     )
 
 
-def weights_of(config: Any) -> Weights | None:
-    """The pretrained weights that the model of these options starts from, if any."""
-    find = MODELS.spec(config.network.model).weights
-    return find(config.to_dict()) if find else None
-
-
-def on_backbone(task: Task, config: Any) -> Task:
+def on_backbone(task: Task, config: ClassifierConfig) -> Task:
     """`task`, with any backbone at its own rate, and pretrained unless another run supplies it."""
-    if not (weights := weights_of(config)):
+    if not (weights := config.weights):
         return task
     (module,) = MODELS.spec(config.network.model).backbone
 
@@ -100,16 +93,16 @@ def on_backbone(task: Task, config: Any) -> Task:
     return dataclasses.replace(task, start_from=task.start_from or start_from, optimizer=optimizer)
 
 
-def _slowing(config: Any, rate: float) -> Callable[[optax.Schedule], Any]:
+def _slowing(config: ClassifierConfig, rate: float) -> Program:
     """The optimiser, with the backbone at this share of the rate. At 0 it needs no gradient."""
     backbone = MODELS.spec(config.network.model).backbone
     optimizer_at = config.training.optimizer_at
 
-    def optimizer(schedule: optax.Schedule) -> Any:
+    def optimizer(_: Any, schedule: optax.Schedule) -> Any:
         slow = optimizer_at(lambda step: rate * schedule(step))
         return optax.partition(
             {"frozen": slow if rate else optax.set_to_zero(), "trained": optimizer_at(schedule)},
             lambda params: {x: "frozen" if x.startswith(backbone) else "trained" for x in params},
         )
 
-    return optimizer
+    return Program((backbone, rate, config.training.muon, config.training.weight_decay), optimizer)

@@ -1,0 +1,1 @@
+"""The steps of one run, in order: `request`, `reading`, `planning`, `running` and `reporting`."""

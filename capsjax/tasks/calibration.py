@@ -1,0 +1,54 @@
+"""From a classifier's scores to probabilities, by a map that keeps their order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_TINY = 1e-7
+_STEEPEST = 50.0
+USUAL_SLOPE = 3.0
+"""For the lengths of capsules, where there are no held-out examples to learn it from."""
+
+
+class Calibration(NamedTuple):
+    """Temperature scaling, `softmax(slope · log(scores))`.
+
+    For several labels it is Platt's, `sigmoid(slope · logit(scores) + offset)`.
+    """
+
+    slope: float = 1.0
+    offset: float = 0.0
+
+    @classmethod
+    def learnt(cls, scores: np.ndarray, present: np.ndarray, has_several: bool) -> "Calibration":
+        """The likeliest for held-out examples, of which the classes `present` are the true ones.
+
+        As Platt does, it allows for one more mistake, so a few right answers give no certainty.
+        """
+        from scipy import optimize
+
+        doubt = 1 / (len(scores) + 2)
+        others = 1 if has_several else max(scores.shape[1] - 1, 1)
+        wanted = np.where(present, 1 - doubt, doubt / others)
+
+        def loss(values: np.ndarray) -> float:
+            chances = cls(*values).probabilities(scores, has_several).clip(1e-300, 1 - 1e-15)
+            against = (1 - wanted) * np.log1p(-chances) if has_several else 0
+            return -np.sum(wanted * np.log(chances) + against) / len(scores)
+
+        bounds = [(1 / _STEEPEST, _STEEPEST), (None, None)][: 1 + has_several]
+        return cls(*optimize.minimize(loss, [1.0, 0.0][: len(bounds)], bounds=bounds).x.tolist())
+
+    def probabilities(self, scores: np.ndarray, has_several: bool) -> np.ndarray:
+        """`[N, J]`, in float64."""
+        from scipy import special
+
+        scores = scores.astype(np.float64)
+        if has_several:
+            logits = special.logit(scores.clip(_TINY, 1 - _TINY))
+            return special.expit(self.slope * logits + self.offset)
+        if not len(scores):
+            return scores
+        # Scores of a plugin's model may be logits, and not lie between 0 and 1.
+        logits = np.where(scores.min(-1, keepdims=True) < 0, scores, np.log(scores.clip(_TINY**4)))
+        return special.softmax(self.slope * logits, -1)
