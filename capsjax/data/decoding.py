@@ -1,9 +1,11 @@
 """Turns pictures into arrays of one shape: all at once if they fit in memory, else as needed."""
 
+import collections
 import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,6 @@ from capsjax.data.labelled import Files, Labelled
 from capsjax.errors import CapsjaxError
 
 ImageShape = tuple[int, int, int]
-NONE_READABLE = "None of the images can be read."
 _MEASURED = 100
 _MOST_NAMED = 20
 # Pillow frees the interpreter only while it decodes, so threads slow small images down.
@@ -28,7 +29,7 @@ _FEWEST_PIXELS_FOR_THREADS = 96 * 96
 
 @dataclasses.dataclass(frozen=True)
 class Streamed:
-    """Examples whose images are decoded, by Grain's threads, whenever a batch is asked for."""
+    """Examples whose images are decoded whenever a batch is asked for."""
 
     pictures: Files
     shape: ImageShape
@@ -117,16 +118,15 @@ def decode(
     shape = (size[0], size[1], channels or 3)
     fits = len(inputs) * math.prod(shape) <= min(memory_mb * 2**20, spare_bytes())
     pixels = np.empty((len(inputs) if fits else 0, *shape), np.uint8)
-    kept: dict[int, np.uint64] = {}  # each readable picture's checksum, whatever the channels
+    kept: dict[int, np.uint64] = {}  # each readable picture's checksum
     is_grey = channels is None
     for index, image in readable(inputs, shape, skip=skip):
-        colourless = bool((image == image[..., :1]).all())
-        is_grey = is_grey and colourless
+        is_grey = is_grey and bool((image == image[..., :1]).all())
         if fits:
             pixels[len(kept)] = image
-        kept[index] = checksum_of((image[..., 0] if colourless else image).tobytes())
+        kept[index] = ragged.checksum(image)
     if not kept:
-        raise CapsjaxError(NONE_READABLE)
+        raise CapsjaxError("None of the images can be read.")
     if is_grey:
         shape, pixels = (size[0], size[1], 1), pixels[..., :1]
     labelled = labelled.only(np.array(list(kept), int))
@@ -179,20 +179,17 @@ def resized(images: np.ndarray, shape: ImageShape, *, pads: bool) -> np.ndarray:
 
 def _attempts(
     pictures: Files, function: Callable[[Any, Picture], Any], doing: str, on_threads: bool
-) -> Iterator[Any]:
+) -> Iterable[Any]:
     """`function` of each item and its picture, or else the `UnreadableImage` that says why not."""
 
     def attempt(item: Any) -> Any:
         try:
             return function(item, pictures.open(item))
-        except CapsjaxError as error:  # Grain would add to its message
+        except UnreadableImage as error:
             return error
 
     results = _mapped(attempt, pictures.items, on_threads)
-    for result in tqdm(results, doing, len(pictures), leave=False, delay=1, disable=None):
-        if isinstance(result, CapsjaxError) and not isinstance(result, UnreadableImage):
-            raise result
-        yield result
+    return tqdm(results, doing, len(pictures), leave=False, delay=1, disable=None)
 
 
 def _is_large(shape: ImageShape) -> bool:
@@ -202,9 +199,12 @@ def _is_large(shape: ImageShape) -> bool:
 def _mapped(function: Callable[[Any], Any], items: Sequence, on_threads: bool) -> Iterator[Any]:
     """`map`, in order, and perhaps on several threads and a bounded distance ahead."""
     if not on_threads:
-        return map(function, items)
-    import grain
-
-    threads = min(os.cpu_count() or 1, 16)
-    options = grain.ReadOptions(threads, prefetch_buffer_size=4 * threads)
-    return iter(grain.MapDataset.source(items).map(function).to_iter_dataset(options))
+        yield from map(function, items)
+        return
+    threads, ahead = min(os.cpu_count() or 1, 16), collections.deque[Future]()
+    with ThreadPoolExecutor(threads) as pool:  # its own `map` would keep every result
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > 4 * threads:
+                yield ahead.popleft().result()
+        yield from (each.result() for each in ahead)

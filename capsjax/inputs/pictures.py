@@ -82,7 +82,7 @@ class Reading:
         try:
             image = self._in_8_bits(picture, item) if isinstance(picture, DeepPicture) else picture
             return self._framing(image) if self._framing else image
-        except (UnreadableImage, ValueError) as error:
+        except ValueError as error:
             raise UnreadableImage(f"Cannot use the image {item}: {error}.") from error
 
     def _in_8_bits(self, picture: DeepPicture, item: Any) -> Image.Image:

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from capsjax.data.formats import deep
 from capsjax.data.formats.deep import DeepPicture
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, MissingExtra, import_extra
 from capsjax.storage.files import reading
 
 Picture = Image.Image | DeepPicture
@@ -57,7 +57,9 @@ def is_image(path: epath.Path) -> bool:
         return True
     if path.is_dir() or not path.exists():
         return False
-    if _starts(head := _head(path), _DICOM_SIGNATURE):  # which may start as a TIFF file does
+    with reading(path), path.open("rb") as file:
+        head = file.read(256)
+    if _starts(head, _DICOM_SIGNATURE):  # which may start as a TIFF file does
         return False
     if Image.registered_extensions().get(suffix) in _FORMATS:  # other files have such suffixes too
         with contextlib.suppress(Exception), path.open("rb") as file:
@@ -77,17 +79,20 @@ def open_image(path: epath.Path) -> Picture:
 
 def decode_image(data: bytes, path: object) -> Picture:
     """`open_image`, for a file's bytes. `path` names it in errors."""
-    too_large = f"{path} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down first."
     try:
         file = _opened(data)
         if file.width * file.height <= MOST_PIXELS:
             return _first_page(file, data)
     except Image.DecompressionBombError:
         pass
+    except MissingExtra:
+        raise
     except Exception as error:  # each of Pillow's decoders fails in its own way
         reason = _reason(error, data, path)
         raise UnreadableImage(f"Cannot read the image {path}: {reason}.") from error
-    raise UnreadableImage(too_large)
+    raise UnreadableImage(
+        f"{path} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down first."
+    )
 
 
 def fitted(picture: Picture, shape: tuple[int, int, int]) -> np.ndarray:
@@ -131,7 +136,7 @@ def padded(picture: Picture, shape: tuple[int, int, int]) -> Picture:
 def upright(picture: Picture) -> Image.Image:
     """The picture turned as its EXIF data say, in mode L or RGB, and on white if transparent."""
     if isinstance(picture, Image.Image):
-        picture = _turned(picture, _orientation(picture))
+        picture = _turned(picture)
         if not deep.is_deep(picture):
             return on_white(picture)
         picture = deep.deep_greys(picture)
@@ -145,20 +150,14 @@ def on_white(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
-def _head(path: epath.Path) -> bytes:
-    with reading(path), path.open("rb") as file:
-        return file.read(256)
-
-
 def _starts(data: bytes, signature: bytes) -> bool:
     return bool(re.match(signature, data, re.DOTALL))
 
 
 def _opened(data: bytes) -> ImageFile.ImageFile:
     if _starts(data, _HEIF_SIGNATURE) and b"avif" not in data[: int.from_bytes(data[:4])]:
-        from pillow_heif import HeifImageFile  # registering it would change Pillow for all
-
-        return HeifImageFile(io.BytesIO(data))
+        # Registering its opener would change Pillow for all.
+        return import_extra("pillow_heif", "Reading a HEIC image").HeifImageFile(io.BytesIO(data))
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
@@ -166,9 +165,9 @@ def _first_page(file: ImageFile.ImageFile, data: bytes) -> Picture:
     picture: Picture
     is_truncated = False
     if halves := deep.deep_colours(file, lambda: _opened(data)):
-        picture = deep.joined(*(_turned(half, _orientation(file)) for half in halves))
+        picture = deep.joined(*map(_turned, halves))
     elif deep.is_deep(file):
-        picture = deep.deep_greys(_turned(file, _orientation(file)), file)
+        picture = deep.deep_greys(_turned(file), file)
     else:
         is_truncated = deep.is_truncated(file, data)
         picture = upright(file)
@@ -190,9 +189,9 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _turned(image: Image.Image, orientation: int) -> Image.Image:
+def _turned(image: Image.Image) -> Image.Image:
     """Without its metadata, which Pillow would write anew, and fail on any tag of a wrong type."""
-    bare = image.copy()
+    orientation, bare = _orientation(image), image.copy()
     bare.info = {key: image.info[key] for key in image.info.keys() & {"transparency"}}
     bare.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(bare, in_place=True)
