@@ -3,12 +3,12 @@
 It is imported only inside these functions, as it is slow to load and most runs never need it.
 """
 
-import contextlib
 import json
 import re
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +16,7 @@ from etils import epath
 
 from capsjax.console import say
 from capsjax.data.catalog import KnownDataset
+from capsjax.data.formats import raw
 from capsjax.data.formats.raw import Splits, contents, listing, size_of
 from capsjax.errors import CapsjaxError
 
@@ -110,16 +111,9 @@ def find_prepared(folder: epath.Path, name: str) -> epath.Path | None:
     return found
 
 
-@contextlib.contextmanager
-def explaining(folder: epath.Path) -> Iterator[None]:
+def explaining(folder: epath.Path) -> AbstractContextManager[None]:
     """Turns a failure to read a prepared directory into an error for the user."""
-    try:
-        yield
-    except CapsjaxError:
-        raise
-    except Exception as error:  # TFDS raises anything from KeyError to RuntimeError
-        reason = str(error).strip().partition("\n")[0]
-        raise CapsjaxError(f"Cannot read the prepared data in {folder}: {reason}") from error
+    return raw.explaining(f"the prepared data in {folder}")
 
 
 class Records(Sequence):
@@ -130,27 +124,23 @@ class Records(Sequence):
         builder = tfds.builder_from_directory(folder)
         self._features = builder.info.features
         self._decoders = {name: tfds.decode.SkipDecoding() for name in encoded} or None
-        self._raw: Any = None
-        self._places: list[tuple[epath.Path, int, int]] = []
         if builder.info.file_format.value == "tfrecord":
-            self._places = list(_tfrecord_places(builder.info.splits[split]))
+            self._records: Any = list(_tfrecord_places(builder.info.splits[split]))
         else:
             method = tfds.decode.DeserializeMethod.RAW_BYTES
-            self._raw = builder.as_data_source(split, deserialize_method=method)
+            self._records = builder.as_data_source(split, deserialize_method=method)
 
     def __len__(self) -> int:
-        return len(self._places if self._raw is None else self._raw)
+        return len(self._records)
 
     def __getitem__(self, index: Any) -> Any:
         if index >= len(self):
             raise IndexError(index)
-        if self._raw is None:
-            path, start, size = self._places[index]
+        if isinstance(record := self._records[index], tuple):
+            path, start, size = record
             with path.open("rb") as shard:
                 shard.seek(start)
                 record = shard.read(size)
-        else:
-            record = self._raw[index]
         return self._features.deserialize_example_np(record, decoders=self._decoders)
 
 

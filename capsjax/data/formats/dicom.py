@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from capsjax.data.formats.raw import contents, listing
-from capsjax.errors import CapsjaxError, import_extra
+from capsjax.data.formats.raw import contents, explaining, listing
+from capsjax.errors import import_extra
 from capsjax.storage.files import reading
 
 _LOOKED_AT = 4
@@ -25,12 +25,9 @@ def read_series(path: epath.Path) -> tuple[np.ndarray, np.ndarray]:
     pydicom = import_extra("pydicom", f"Reading {path}")
     slices = []
     for file in filter(_is_dicom, listing(path) if path.is_dir() else [path]):
-        try:
+        with explaining(f"the slice {file}"):
             header = pydicom.dcmread(io.BytesIO(contents(file)))
             slices.append((header, pydicom.pixels.apply_rescale(header.pixel_array, header)))
-        except Exception as error:  # it may be the tags, the pixels, or a missing codec
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise CapsjaxError(f"Cannot read the slice {file}: {reason}.") from error
     headers = [header for header, _ in slices]
     if len({header.get("SeriesInstanceUID") for header in headers}) > 1:
         raise ValueError("it holds several series. Give each a folder of its own")
@@ -39,14 +36,14 @@ def read_series(path: epath.Path) -> tuple[np.ndarray, np.ndarray]:
     if len(slices) == 1:
         if int(headers[0].get("NumberOfFrames") or 1) == 1:
             raise ValueError("it is a single slice. Give each series a folder of its own")
-        return slices[0][1], _affine(headers[0], None, None)
+        return slices[0][1], _affine(headers)
     places = _places(headers)
     order = np.argsort(places, kind="stable")
     gaps = np.diff(places[order])
     if gaps.min() <= 0 or gaps.max() > 1.9 * np.median(gaps):
         raise ValueError("its slices are not evenly spaced, so one is missing or repeated")
     values = np.stack([slices[k][1] for k in order])
-    return values, _affine(headers[order[0]], headers[order[-1]], len(slices))
+    return values, _affine([headers[k] for k in order])
 
 
 def _is_dicom(path: epath.Path) -> bool:
@@ -74,14 +71,13 @@ def _places(headers: list[Any]) -> np.ndarray:
     )
 
 
-def _affine(first: Any, last: Any, count: int | None) -> np.ndarray:
+def _affine(headers: list[Any]) -> np.ndarray:
+    first, last = headers[0], headers[-1]
     spacing = [first.get("SliceThickness") or 1, *(first.get("PixelSpacing") or (1, 1))]
     affine = np.eye(4)
     affine[:3, :3] = _directions(first).T * np.array(spacing, float)
     if "ImagePositionPatient" in first:
         affine[:3, 3] = first.ImagePositionPatient
-        if count:
-            affine[:3, 0] = (np.array(last.ImagePositionPatient, float) - affine[:3, 3]) / (
-                count - 1
-            )
+        if steps := len(headers) - 1:
+            affine[:3, 0] = (np.array(last.ImagePositionPatient, float) - affine[:3, 3]) / steps
     return _TO_RAS @ affine

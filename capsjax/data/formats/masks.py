@@ -14,7 +14,7 @@ from etils import epath
 from PIL import Image, ImageOps
 
 from capsjax.data.formats import npz, volumes
-from capsjax.data.formats.raw import contents
+from capsjax.data.formats.raw import contents, explaining
 from capsjax.errors import CapsjaxError
 
 COLOUR = 1 << 40
@@ -41,15 +41,13 @@ def read(label: epath.Path | np.ndarray, sides: int, example: epath.Path | None 
     if label.suffix.lower() == ".npy":
         return Mask(_codes(npz.read_arrays(label)[npz.UNNAMED], sides, label))
     data = contents(label)
-    try:
+    with explaining(f"the mask {label}"):
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_FORMATS))
         if image.mode == "P":
             return _of_a_palette(image)
         is_grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
         plain = image.convert("L") if image.mode in ("1", "LA") else image
         values = np.asarray(plain if is_grey else image.convert("RGB"))
-    except Exception as error:  # each of Pillow's decoders fails in its own way
-        raise CapsjaxError(f"Cannot read the mask {label}: {error}.") from error
     return Mask(_codes(values, sides, label), is_jpeg=data.startswith(b"\xff\xd8"))
 
 

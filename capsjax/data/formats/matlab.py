@@ -5,6 +5,7 @@ import zipfile
 from typing import Any
 
 import numpy as np
+import scipy
 from etils import epath
 
 from capsjax.data.formats.raw import Split, Splits, contents, damaged, labelled_images, listing
@@ -62,12 +63,10 @@ def _affnist_part(path: epath.Path) -> Split:
 
 
 def _load(path: epath.Path) -> dict[str, Any]:
-    from scipy.io import loadmat
-
     file: Any = io.BytesIO(contents(path))
     try:
         if path.suffix == ".zip":
             file = io.BytesIO(zipfile.ZipFile(file).read(path.stem))
-        return loadmat(file)
+        return scipy.io.loadmat(file)
     except Exception as error:  # SciPy reports a cut file in half a dozen ways
         raise damaged(path, f"it is cut short or no MATLAB file ({error})") from error

@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -47,13 +48,6 @@ def read(path: epath.Path) -> Splits:
 
 def encode(splits: Splits) -> bytes:
     """The archive that `read` turns back into `splits`."""
-    buffer = io.BytesIO()
-    train, test = splits["train"], splits["test"]
-    np.savez(
-        buffer,
-        x_train=train["image"],
-        y_train=train["label"],
-        x_test=test["image"],
-        y_test=test["label"],
-    )
+    arrays = (splits[split][name] for split in ("train", "test") for name in ("image", "label"))
+    np.savez(buffer := io.BytesIO(), **dict[str, Any](zip(_KEYS, arrays, strict=True)))
     return buffer.getvalue()

@@ -1,9 +1,12 @@
 """What all readers share: finding files, unpacking them, and checking what they hold."""
 
+import contextlib
 import gzip
 import io
 import os
+import textwrap
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 import psutil
@@ -72,6 +75,18 @@ def contents(path: epath.Path, memory_mb: int = 0) -> bytes:
 def damaged(path: epath.Path, reason: str) -> CapsjaxError:
     """The error for a file that is not what its name promises."""
     return CapsjaxError(f"Cannot use {path}: {reason}. Download it again.")
+
+
+@contextlib.contextmanager
+def explaining(what: str) -> Iterator[None]:
+    """Names `what` if it cannot be read. Each library has its own ways to fail on a bad file."""
+    try:
+        yield
+    except CapsjaxError:
+        raise
+    except Exception as error:
+        reason = textwrap.shorten(str(error), 400).rstrip(".")
+        raise CapsjaxError(f"Cannot read {what}: {reason}.") from error
 
 
 def labelled_images(images: np.ndarray, labels: np.ndarray, source: object) -> Split:

@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import io
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ from etils import epath
 from PIL import Image, ImageSequence
 
 from capsjax.data.formats import dicom, npz
-from capsjax.data.formats.raw import check_room, contents
-from capsjax.errors import CapsjaxError, import_extra
+from capsjax.data.formats.raw import check_room, contents, explaining
+from capsjax.errors import import_extra
 
 SUFFIXES = (".nii", ".nii.gz", ".dcm", ".tif", ".tiff", ".npy")
 _MOST_CHANNELS = 4
@@ -75,7 +74,7 @@ def is_volume(path: epath.Path) -> bool:
 def read(path: epath.Path) -> Volume:
     """The volume in a file or a folder."""
     name = path.name.lower()
-    with _explaining(path):
+    with explaining(f"the volume {path}"):
         if name.endswith((".nii", ".nii.gz")):
             volume = _nifti(path)
         elif name.endswith(".npy"):
@@ -127,14 +126,3 @@ def _nifti(path: epath.Path) -> Volume:
 
 def _nibabel() -> Any:
     return import_extra("nibabel", "Reading a scan")
-
-
-@contextlib.contextmanager
-def _explaining(path: epath.Path) -> Iterator[None]:
-    try:
-        yield
-    except CapsjaxError:
-        raise
-    except Exception as error:  # each library fails in its own ways
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise CapsjaxError(f"Cannot read the volume {path}: {reason}.") from error
