@@ -6,45 +6,39 @@ import numpy as np
 from jax import Array
 
 from capsjax.data import geometry
-from capsjax.data.examples import Arrays, Examples
+from capsjax.data.examples import Arrays, Batch, Examples
 from capsjax.data.generated.multimnist import placed
+from capsjax.data.generated.pairs import affine_map, fixed_pairs
 from capsjax.order import scramble
 
 MARGIN = 6
-MOST_ROTATION, MOST_SHEAR, MOST_ZOOM = 20.0, 0.2, 0.2
-_CHUNK = 1000
 
 
 def centred(digits: Examples) -> Arrays:
     """The digits in the middle of the canvas, from where a shift of `MARGIN` reaches its edges."""
-    batch = digits.batch(np.arange(len(digits)))
-    return Arrays(
-        batch | {"image": placed(batch["image"], np.full((len(digits), 2), MARGIN), MARGIN)}
-    )
+    return _placed(digits, np.full((len(digits), 2), MARGIN))
 
 
 def translated(digits: Examples) -> Arrays:
     """The digits anywhere on the canvas, and in the same places every time."""
-    batch = digits.batch(np.arange(len(digits)))
     corners = scramble(np.arange(2 * len(digits))).reshape(-1, 2) % (2 * MARGIN + 1)
-    return Arrays(batch | {"image": placed(batch["image"], corners.astype(int), MARGIN)})
+    return _placed(digits, corners.astype(int))
 
 
 def transformed(digits: Examples) -> Arrays:
     """Each digit rotated, sheared, scaled, and moved anywhere that keeps its ink on the canvas."""
-    batch = centred(digits).arrays
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), np.arange(len(digits)))
-    transform = jax.jit(jax.vmap(_transform_one))
-    chunks = (slice(start, start + _CHUNK) for start in range(0, len(digits), _CHUNK))
-    images = np.concatenate([transform(keys[chunk], batch["image"][chunk]) for chunk in chunks])
-    return Arrays(batch | {"image": images})
+    middle = centred(digits)
+    return Arrays(middle.arrays | {"image": fixed_pairs(_transform_one, middle)})
 
 
-def _transform_one(key: Array, image: Array) -> Array:
+def _placed(digits: Examples, corners: np.ndarray) -> Arrays:
+    batch = digits.batch(np.arange(len(digits)))
+    return Arrays(batch | {"image": placed(batch["image"], corners, MARGIN)})
+
+
+def _transform_one(key: Array, example: Batch) -> Array:
     draws = jax.random.uniform(key, (6,), minval=-1, maxval=1)
-    matrix = geometry.affine_matrix(
-        MOST_ROTATION * draws[0], 1 + MOST_ZOOM * draws[1:3], MOST_SHEAR * draws[3]
-    )
+    image, matrix = example["image"], affine_map(draws)
     half = (jnp.array([image.shape[1], image.shape[0]]) - 1) / 2
     y, x = jnp.indices(image.shape[:2]).reshape(2, -1)
     moved = matrix[:2, :2] @ jnp.stack([x - half[0], y - half[1]])

@@ -1,7 +1,7 @@
 """Pairs of images with a known transformation between them, made on the device from one example."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ AFFINE_UNIT = 7.0
 """Affine matrices measure translation in this many pixels, so that all entries are of one size."""
 
 _CHUNK = 1000
+T = TypeVar("T")
 
 
 class Pair(NamedTuple):
@@ -37,17 +38,18 @@ def shifted(key: Array, example: Batch) -> Pair:
     return Pair(source, target, (offsets[1] - offsets[0]).astype(jnp.float32))
 
 
+def affine_map(draws: Array, most_translation: float = 0) -> Array:
+    """The matrix for six `draws` from −1 to 1, within the limits that affNIST has."""
+    rotation, scale = MOST_ROTATION * draws[0], 1 + MOST_ZOOM * draws[1:3]
+    return geometry.affine_matrix(
+        rotation, scale, MOST_SHEAR * draws[3], most_translation * draws[4:]
+    )
+
+
 def warped(key: Array, example: Batch) -> Pair:
     """Each image has its own affine map. The transformation moves `(x, y, 1)` in `AFFINE_UNIT`s."""
-    first, second = (
-        geometry.affine_matrix(
-            MOST_ROTATION * x[0],
-            1 + MOST_ZOOM * x[1:3],
-            MOST_SHEAR * x[3],
-            MOST_TRANSLATION * x[4:],
-        )
-        for x in jax.random.uniform(key, (2, 6), minval=-1, maxval=1)
-    )
+    draws = jax.random.uniform(key, (2, 6), minval=-1, maxval=1)
+    first, second = (affine_map(x, MOST_TRANSLATION) for x in draws)
     source, target = (geometry.warp(example["image"] / 255, x) for x in (first, second))
     return Pair(source, target, _change(first, second).at[:2, 2].divide(AFFINE_UNIT))
 
@@ -70,8 +72,8 @@ def relit(key: Array, example: Batch) -> Pair:
     return Pair(source, target, _change(before, (after[:, :, None] * twist[None]).sum(1)))
 
 
-def fixed_pairs(make: PairMaker, examples: Examples) -> Pair:
-    """One pair from each example, the same every time, as NumPy arrays."""
+def fixed_pairs(make: Callable[[Array, Batch], T], examples: Examples) -> T:
+    """What `make` gives for each example, such as a pair: the same every time, as NumPy arrays."""
     make_all = jax.jit(jax.vmap(lambda k, x: make(jax.random.fold_in(jax.random.key(0), k), x)))
     chunks = np.split(np.arange(len(examples)), range(_CHUNK, len(examples), _CHUNK))
     parts = [make_all(chunk, examples.batch(chunk)) for chunk in chunks]
