@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Sequence
 from importlib import resources
 
 import numpy as np
@@ -12,7 +13,7 @@ from capsjax.config import Config, option
 from capsjax.data import decoding, tfds
 from capsjax.data.cache import cached
 from capsjax.data.catalog import DATASETS, DIGITS, KnownDataset
-from capsjax.data.examples import Arrays, Dataset, first, select
+from capsjax.data.examples import Arrays, Dataset, Examples, first, select
 from capsjax.data.formats import npz
 from capsjax.data.formats.images import upright
 from capsjax.data.formats.raw import Splits, contents, labelled_images
@@ -88,21 +89,13 @@ def load_dataset(config: DataConfig) -> Dataset:
         else:
             splits = cached(name, lambda: _download(config, known))
         class_names = known.class_names
-    whole = Dataset(name, class_names, Arrays(splits["train"]), Arrays(splits["test"]))
-    return _limited(whole, config)
-
-
-def _limited(dataset: Dataset, config: DataConfig) -> Dataset:
-    train, validation = dataset.train, dataset.validation
+    train: Examples = Arrays(splits["train"])
+    validation = None
     if held := config.validation_examples:
         config.check_leaves_some(len(train))
         train, validation = (select(train, x) for x in np.split(np.arange(len(train)), [-held]))
-    return dataclasses.replace(
-        dataset,
-        train=first(train, config.train_examples),
-        validation=validation,
-        test=first(dataset.test, config.eval_examples),
-    )
+    test = first(Arrays(splits["test"]), config.eval_examples)
+    return Dataset(name, class_names, first(train, config.train_examples), test, validation)
 
 
 def _download(config: DataConfig, known: KnownDataset) -> Splits:
@@ -151,8 +144,7 @@ def _find_splits(folder: epath.Path, name: str, known: KnownDataset) -> Splits |
 
 def _read_prepared(folder: epath.Path, known: KnownDataset) -> Splits:
     views = [prepared.read_prepared(folder, key, known.tfds_label) for key in known.tfds_images]
-    images = np.concatenate([_pixels(view) for view in views], -1)
-    return _by_split(views[0], images, views[0].targets(views[0].class_names, False), folder)
+    return _decoded(views, views[0].class_names, folder)
 
 
 def _read_image_copy(folder: epath.Path, known: KnownDataset) -> Splits | None:
@@ -168,7 +160,7 @@ def _read_image_copy(folder: epath.Path, known: KnownDataset) -> Splits | None:
         sorted(found.where(x), key=lambda k: (labels[k], paths[k])) for x in ("train", "test")
     )
     order = np.concatenate([shuffled(np.array(each, int), 0) for each in by_name])
-    return _by_split(found.only(order), _pixels(found.only(order)), labels[order], folder)
+    return _decoded([found.only(order)], known.class_names, folder)
 
 
 def _pixels(labelled: Labelled) -> np.ndarray:
@@ -181,10 +173,11 @@ def _pixels(labelled: Labelled) -> np.ndarray:
     return np.stack([image for _, image in decoding.readable(files, shape, skip=False)])
 
 
-def _by_split(
-    labelled: Labelled, images: np.ndarray, labels: np.ndarray, folder: epath.Path
-) -> Splits:
-    places = {split: labelled.where(split) for split in ("train", "test")}
+def _decoded(views: Sequence[Labelled], class_names: Sequence[str], folder: epath.Path) -> Splits:
+    """The views are of the same examples, and become their channels."""
+    images = np.concatenate([_pixels(view) for view in views], -1)
+    labels = views[0].targets(class_names, False)
+    places = {split: views[0].where(split) for split in ("train", "test")}
     return {x: labelled_images(images[k], labels[k], folder / x) for x, k in places.items()}
 
 
