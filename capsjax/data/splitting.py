@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
+import scipy
 
 from capsjax.data.labelled import clean_name
 from capsjax.errors import CapsjaxError
@@ -19,15 +20,13 @@ def units_of(survey: Survey) -> np.ndarray:
     copies = np.unique(survey.checksums, return_inverse=True)[1]
     if not survey.groups:
         return copies
-    from scipy import sparse
-
     names = list(map(group_name, survey.groups))
     if not any(names):
         raise CapsjaxError("The column of groups is empty. Fill it, or pass --group_column=none.")
     alone = [name or f"\n{index}" for index, name in enumerate(names)]  # no name has a line break
     groups, count = np.unique(alone, return_inverse=True)[1], len(names)
-    links = sparse.coo_array((np.ones(count), (copies, count + groups)), (2 * count, 2 * count))
-    return sparse.csgraph.connected_components(links, directed=False)[1][copies]
+    links = scipy.sparse.coo_array((np.ones(count), (copies, count + groups)), (2 * count,) * 2)
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1][copies]
 
 
 def group_name(cell: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 
 from capsjax.data.formats import masks
 
@@ -50,16 +51,14 @@ def joined(codes: np.ndarray) -> np.ndarray:
 
 def inside(codes: np.ndarray, side: int) -> np.ndarray:
     """Whether each pixel is the centre of a square of one value. It may be one slice thick."""
-    from scipy import ndimage
-
     size = (1, side, side)[-codes.ndim :]
-    lowest = ndimage.minimum_filter(codes, size, mode="constant", cval=codes.min() - 1.0)
-    return lowest == ndimage.maximum_filter(codes, size)
+    lowest = scipy.ndimage.minimum_filter(codes, size, mode="constant", cval=codes.min() - 1.0)
+    return lowest == scipy.ndimage.maximum_filter(codes, size)
 
 
 def wider_than_ripples(codes: np.ndarray) -> collections.Counter[float]:
     """The counts of the pixels inside regions that are too wide for JPEG to have made them."""
-    return counts_of(codes[_widened(inside(codes, 5), 5)])
+    return counts_of(codes[scipy.ndimage.maximum_filter(inside(codes, 5), 5)])
 
 
 def steepest(codes: np.ndarray) -> float:
@@ -96,7 +95,7 @@ def settled(codes: np.ndarray, contrast: float) -> collections.Counter[float]:
         ripples += int(np.count_nonzero(turns & np.moveaxis(is_background, axis, 0)[1:-1]))
         edges += int(np.count_nonzero(sizes >= NEAR * contrast))
     if ripples > edges / 20:
-        return counts_of(codes[~_widened(_slopes(codes, contrast), 3)])
+        return counts_of(codes[~scipy.ndimage.maximum_filter(_slopes(codes, contrast), 3)])
     return counts_of(codes[np.equal(*_extremes(codes)).all(-1)])
 
 
@@ -151,7 +150,7 @@ def by_hue(found: Counts, pixels: Counts, contrast: float) -> Counts:
     turns = np.abs(np.angle(chroma[None] / hues[:, None], deg=True))
     while (sizes := (turns < 10) @ weights).max() >= fewest:
         own = weights * (turns[sizes.argmax()] < 10)
-        is_pure = np.abs(chroma) >= _quantile(np.abs(chroma)[:, None], own, 0.95)
+        is_pure = np.abs(chroma) >= _quantile(np.abs(chroma), own, 0.95)
         code = _rounded(_quantile(values[:-1], own * is_pure, 0.5), contrast, NEAR)
         alike = (x for x in found if distances([x], [code]).max() <= NEAR * contrast)
         kept[next(alike, code)] = int(own.sum())
@@ -175,7 +174,7 @@ def nearest(codes: np.ndarray, real: Sequence[float]) -> np.ndarray:
     is_slope = _slopes(codes, contrast_of(real) / (len(real) - 1))
     options = np.full((np.count_nonzero(is_slope), len(real)), np.inf)
     for k in np.unique(chosen[~is_slope]):
-        is_close = _widened((chosen == k) & ~is_slope, _REACH)[is_slope]
+        is_close = scipy.ndimage.maximum_filter((chosen == k) & ~is_slope, _REACH)[is_slope]
         options[is_close, k] = gaps[places[is_slope][is_close], k]
     chosen[is_slope] = np.where(options.min(1) < np.inf, options.argmin(1), chosen[is_slope])
     return chosen
@@ -202,21 +201,12 @@ def _slopes(codes: np.ndarray, contrast: float) -> np.ndarray:
 
 def _extremes(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's lowest and highest value among each pixel and its neighbours."""
-    from scipy import ndimage
-
     values, size = masks.channels(codes), (*[3] * codes.ndim, 1)
-    return ndimage.minimum_filter(values, size), ndimage.maximum_filter(values, size)
-
-
-def _widened(marked: np.ndarray, size: int) -> np.ndarray:
-    from scipy import ndimage
-
-    return ndimage.maximum_filter(marked, size)
+    return scipy.ndimage.minimum_filter(values, size), scipy.ndimage.maximum_filter(values, size)
 
 
 def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> np.ndarray:
-    columns = (np.quantile(x, share, weights=weights, method="inverted_cdf") for x in values.T)
-    return np.array(list(columns))
+    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
 
 
 def _rounded(centre: Any, contrast: float, doubt: float) -> float:
