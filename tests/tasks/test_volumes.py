@@ -33,18 +33,18 @@ def nifti(values, affine=TURNED):
     return gzip.compress(nibabel.Nifti1Image(values, affine).to_bytes())
 
 
-def tiff(values):
+def tiff(values, **options):
     first, *others = map(Image.fromarray, values.astype(np.uint16))
-    first.save(buffer := io.BytesIO(), "TIFF", save_all=True, append_images=others)
+    first.save(buffer := io.BytesIO(), "TIFF", save_all=True, append_images=others, **options)
     return buffer.getvalue()
 
 
-def series(values, folder):
+def series(values, folder, greys="MONOCHROME2"):
     """Axial slices, in files whose names are out of order."""
     files = {}
     for place, pixels in enumerate(values):
         header = pydicom.Dataset()
-        header.set_pixel_data((pixels + 1000).astype(np.uint16), "MONOCHROME2", 16)
+        header.set_pixel_data((pixels + 1000).astype(np.uint16), greys, 16)
         header.SOPClassUID, header.SeriesInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
         header.RescaleSlope, header.RescaleIntercept = 1, -1000
         header.ImageOrientationPatient = [-1, 0, 0, 0, -1, 0]
@@ -67,9 +67,29 @@ def test_every_format_gives_the_same_volume_and_takes_a_mask_back(tmp_path):
         np.testing.assert_array_equal(volumes.read(mask).upright()[..., 0], inside)
 
 
+def test_less_usual_files_give_the_values_that_they_hold(tmp_path):
+    """Libraries differ on each of these, and a run knows its examples by their checksums."""
+    values, sheared = blob(0)[0], np.eye(4)
+    sheared[1, 2] = 0.3  # as from a tilted gantry
+    disputed = nibabel.Nifti1Image(values.T, np.diag([2.0, 1, 1, 1]))
+    disputed.set_qform(TURNED, "scanner", update_affine=False)
+    files = {
+        "sheared.nii.gz": nifti(values.T, sheared),
+        "version_2.nii": nibabel.Nifti2Image(values.T, np.eye(4)).to_bytes(),
+        "two_affines.nii": disputed.to_bytes(),
+        "unplaced.nii.gz": nifti(values.T[::-1], None),
+        "lzw.tif": tiff(values, compression="tiff_lzw"),
+    }
+    write_files(tmp_path, files | series(values, "negative", "MONOCHROME1"))
+    for name in (*files, "negative"):
+        found = volumes.read(epath.Path(tmp_path / name)).upright()
+        np.testing.assert_array_equal(found[..., 0], values, name)
+
+
 def test_a_damaged_volume_is_named(tmp_path):
     values = blob(0)[0]
     files = {"cut.nii.gz": nifti(values)[:-40], "nan.nii.gz": nifti(np.full((4, 4, 4), np.nan))}
+    files["cut.nii"] = gzip.decompress(nifti(values))[:-40]
     write_files(tmp_path, files | {"short.tif": tiff(values)[:300]} | series(values, "gapped"))
     (tmp_path / "gapped/IM8").unlink()
     for name in (*files, "short.tif", "gapped"):
