@@ -90,6 +90,7 @@ class Labelled:
         account: how they were found.
         sources: the examples' files, once `inputs` no longer tells them.
         groups: for each example, the name of its patient or the like, if the data tell it.
+        label_values: for labels that were given in Python, the user's own value for each class.
     """
 
     inputs: Files | np.ndarray
@@ -100,6 +101,7 @@ class Labelled:
     account: Account = dataclasses.field(default_factory=Account)
     sources: Sequence[Any] = ()
     groups: Sequence[str] = ()
+    label_values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def is_multi_label(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from capsjax.config import Settings, option
 from capsjax.console import counted, warn
-from capsjax.data import tfds
+from capsjax.data import memory, tfds
 from capsjax.data.catalog import DATASETS
 from capsjax.data.labelled import BLANK, IMAGES, Account, FileType, Found, Labelled, listed
 from capsjax.data.numbers import is_number
@@ -124,7 +124,10 @@ class OwnDataConfig(SourceConfig, DataConfig):
 
 
 def find_examples(
-    config: SourceConfig, kind: FileType = IMAGES, options: Options | None = None
+    config: SourceConfig,
+    kind: FileType = IMAGES,
+    options: Options | None = None,
+    given: memory.InMemory | None = None,
 ) -> Found:
     """The examples that `config` points to, in the splits that they came in.
 
@@ -132,11 +135,18 @@ def find_examples(
         config: where they are.
         kind: the files to look for, where each example is a file.
         options: by default, `config.reading()`.
+        given: examples to read in place of those.
     """
     options = options or config.reading()
-    found = _find(config, kind, options)
-    if config.dataset != OWN:  # its makers have named its classes with care
-        options = options._replace(missing_labels=(), exact_labels=True, class_names=())
+    if given:  # nobody has typed these labels, so they are exact
+        missing = tuple(label or BLANK for label in options.missing_labels or ())
+        options = options._replace(missing_labels=missing, exact_labels=True)
+        found = memory.read(given, kind, options)
+        options = options._replace(class_names=())
+    else:
+        found = _find(config, kind, options)
+        if config.dataset != OWN:  # its makers have named its classes with care
+            options = options._replace(missing_labels=(), exact_labels=True, class_names=())
     return Found(_amounts(found.labelled, options), lambda: _classes(found.as_classes(), options))
 
 
@@ -220,7 +230,9 @@ def _without(labelled: Labelled, ignored: set[str], missing: set[str], whole: bo
             return labelled  # such as columns for a second and a third label, which are no amounts
         raise CapsjaxError(f"No examples are left: all have {listed(counts)}, which are left out.")
     classes = [name for name in labelled.class_names if whole or not is_dropped(name)]
-    left = dataclasses.replace(labelled.only(np.array(kept)), labels=labels, class_names=classes)
+    values = {name: x for name, x in labelled.label_values.items() if not is_dropped(name)}
+    left = labelled.only(np.array(kept)) if len(kept) < len(labelled.labels) else labelled
+    left = dataclasses.replace(left, labels=labels, class_names=classes, label_values=values)
     phrases = (
         f"{counted(n, 'example')} "
         + (f"labelled '{x}'" if x in ignored else f"with no label ('{x}')")

@@ -97,13 +97,14 @@ def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.nda
         )
     if array.dtype.kind not in "biuf":
         raise CapsjaxError(f"The inputs in {source} must be real numbers, not {array.dtype}.")
-    if array.dtype != np.uint8:
+    array = array.astype(np.float32 if array.dtype == bool else array.dtype.name, copy=False)
+    if array.dtype.kind == "f":
+        # The first two pass over NaN, as a measurement may be missing.
+        ends = (np.fmin, np.fmax) if layout == COLUMNS else (np.minimum, np.maximum)
+        within = tuple(range(1, array.ndim))
         with np.errstate(over="ignore"):
-            finite = np.isfinite(array.astype(np.float32))
-        if layout == COLUMNS:  # a measurement may be missing
-            finite |= np.isnan(array)
-        array = array.astype(np.float32 if array.dtype == bool else array.dtype.name, copy=False)
-        if len(bad := np.flatnonzero(~finite.reshape(len(array), -1).all(1))):
+            finite = np.isfinite(np.float32([end.reduce(array, within, initial=0) for end in ends]))
+        if len(bad := np.flatnonzero(~finite.all(0))):
             raise CapsjaxError(f"Example {bad[0]} in {source} holds NaN or an infinite value.")
     axes, order = layout.replace("L", "W"), "NDHWC" if "D" in layout else "NHWC"
     axes += "".join(axis for axis in order if axis not in axes)
@@ -114,9 +115,17 @@ def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.nda
 def for_shape(
     array: np.ndarray, layout: str | None, shape: tuple[int, ...], source: object
 ) -> np.ndarray:
-    """`as_examples`, where a model's `shape` tells the axes. One example needs no axis `N`.
+    """`as_examples`, where a model's `shape` tells the axes."""
+    batch, axes = fitting(array, layout, shape) or (array, guess_layout(array.shape))
+    return as_examples(batch, axes, source)
 
-    A side of 0 in `shape` may have any length.
+
+def fitting(
+    array: np.ndarray, layout: str | None, shape: tuple[int, ...]
+) -> tuple[np.ndarray, str] | None:
+    """The batch and the layout, if any, that give examples of `shape`. `layout` is tried first.
+
+    One example needs no axis `N`, and a side of 0 may have any length.
     """
     order = "DHWC"[-len(shape) :]
     layouts = [x for x in (layout, *LAYOUTS) if x and ("D" in x) == ("D" in order)]
@@ -125,8 +134,8 @@ def for_shape(
         if len(axes) == batch.ndim:
             sizes = dict(zip(axes.replace("L", "W"), batch.shape, strict=True))
             if all(n in (0, sizes.get(axis, 1)) for axis, n in zip(order, shape, strict=True)):
-                return as_examples(batch, axes, source)
-    return as_examples(array, guess_layout(array.shape), source)
+                return batch, axes
+    return None
 
 
 def class_labels(

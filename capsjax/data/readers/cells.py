@@ -32,7 +32,7 @@ def as_classes(found: Labelled, places: Sequence[str], options: Options) -> Labe
             [name for name, cell in zip(classes, row, strict=True) if FLAGS[cell.lower()]]
             for row in found.labels
         ]
-        return _merged(dataclasses.replace(found, class_names=classes), names, places, options)
+        return merged(dataclasses.replace(found, class_names=classes), names, places, options)
     separators = options.label_separators
     if separators is None:
         separators = _separators([cell for row in found.labels for cell in row], options)
@@ -41,7 +41,7 @@ def as_classes(found: Labelled, places: Sequence[str], options: Options) -> Labe
     blanks = [k for k, each in enumerate(names) if not each]
     is_left_out = BLANK in (*options.ignore_labels, *(options.missing_labels or ()))
     if blanks and not is_left_out:
-        labelled = _merged(found, names, places, options)
+        labelled = merged(found, names, places, options)
         if options.multi_label or any(len(each) > 1 for each in labelled.labels):
             rows = counted(len(blanks), "row")
             say(f"{rows} without a label are taken to have none of the classes.")
@@ -51,7 +51,7 @@ def as_classes(found: Labelled, places: Sequence[str], options: Options) -> Labe
                 f"{places[blanks[0]]} has no label. Add one, or leave such rows out with "
                 f"--ignore_labels='{BLANK}'. If they show none of the classes, pass --multi_label."
             )
-    return _merged(found, [each or [BLANK] for each in names], places, options)
+    return merged(found, [each or [BLANK] for each in names], places, options)
 
 
 def _names(row: Sequence[str], separators: str, place: str) -> list[str]:
@@ -121,8 +121,8 @@ def _separates(mark: str, counts: collections.Counter[str], options: Options) ->
     return most(doubtful)
 
 
-def _merged(
-    found: Labelled, names: list[list[str]], places: Sequence[str], options: Options
+def merged(
+    found: Labelled, names: Sequence[Sequence[str]], places: Sequence[str], options: Options
 ) -> Labelled:
     """One example for each file, with the labels of all its rows."""
     keys = found.inputs.items if isinstance(found.inputs, Files) else range(len(names))
@@ -132,12 +132,16 @@ def _merged(
     if len(rows) < len(names) and not options.multi_label:
         _check_no_conflict(rows, names, places, options)
     labels = [tuple(dict.fromkeys(x for k in own for x in names[k])) for own in rows.values()]
-    firsts = np.array([own[0] for own in rows.values()], int)
-    return dataclasses.replace(found.only(firsts), labels=labels)
+    if len(rows) < len(names):
+        found = found.only(np.array([own[0] for own in rows.values()]))
+    return dataclasses.replace(found, labels=labels)
 
 
 def _check_no_conflict(
-    rows: dict[object, list[int]], names: list[list[str]], places: Sequence[str], options: Options
+    rows: dict[object, list[int]],
+    names: Sequence[Sequence[str]],
+    places: Sequence[str],
+    options: Options,
 ) -> None:
     every = [name for each in names for name in each]
     same = spellings(every, options)

@@ -44,12 +44,14 @@ class Table:
     Attributes:
         name: of the file, and of the sheet if need be.
         split: the one that the table's name or place tells, if any.
+        has_labels: false if they are given apart from it.
     """
 
     name: str
     header: Row | None
     rows: list[Row]
     split: str | None = None
+    has_labels: bool = True
 
     @functools.cached_property
     def titles(self) -> list[str]:
@@ -71,6 +73,10 @@ class Table:
     def title(self, column: int) -> str:
         """What a column is called in messages."""
         return self.titles[column] or str(column + 1)
+
+    def place(self, row: Row) -> str:
+        """What a row is called in messages."""
+        return f"{self.name}, line {row.line}"
 
     def group_columns(self, options: Options) -> list[int]:
         """The one that `--group_column` names, if any."""
@@ -147,10 +153,11 @@ def choose(table: Table, examples: Collection[int], options: Options) -> Columns
     if table.header:
         others = [k for k in others if table.titles[k]] or others  # not pandas's index
     wanted = table.named(options.label_column, "label_column") if options.label_column else []
-    split = _split_column(table, [k for k in others if k not in wanted], bool(wanted), options)
+    are_known = bool(wanted) or not table.has_labels
+    split = _split_column(table, [k for k in others if k not in wanted], are_known, options)
     others = [k for k in others if k != split]
     candidates = [k for k in others if not _is_split(table, k)] or others
-    labels = wanted or _label_columns(table, candidates)
+    labels = wanted if are_known else _label_columns(table, candidates)
     unused = [k for k in others if k not in labels]
     if split is None:
         return Columns(labels, None, "", unused)
@@ -203,7 +210,7 @@ def _splits(table: Table, column: int) -> list[str]:
     for row, cell in zip(table.rows, table.cells(column), strict=True):
         if named[cell] is None:
             raise CapsjaxError(
-                f"{table.name}, line {row.line}, needs a split of train, val and test, not "
+                f"{table.place(row)}, needs a split of train, val and test, not "
                 f"'{cell}'. To ignore the column '{table.title(column)}', pass --split_column=none."
             )
     return [named[cell] or "" for cell in table.cells(column)]

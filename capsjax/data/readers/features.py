@@ -1,6 +1,7 @@
 """Tables whose examples are rows of numbers: measurements, a signal's steps, or pixels."""
 
 import collections
+import dataclasses
 import math
 import re
 
@@ -65,9 +66,9 @@ def value_columns(table: Table, options: Options, fewest: int) -> list[int]:
     chosen = [k for k in numeric if k not in said and k not in labels]
     # A few columns of ones and zeros are labels. Very many are a drawing.
     are_labels = len(chosen) < arrays.FEWEST_STEPS**2 and all(map(table.is_yes_or_no, chosen))
-    if len(chosen) < fewest or are_labels:
+    if len(chosen) < fewest or (are_labels and table.has_labels):
         return []
-    return _less_the_labels(table, chosen, labels, said, options)
+    return _less_the_labels(table, chosen, labels, said, options) if table.has_labels else chosen
 
 
 def is_identifier(table: Table, column: int) -> bool:
@@ -80,24 +81,21 @@ def is_identifier(table: Table, column: int) -> bool:
     return counts or names_identifiers(table.titles[column])
 
 
-def values(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str]:
-    """`[N, H, W, C]` and its layout. A square number of whole numbers up to 255 is an image."""
+def values(
+    table: Table, columns: list[int], options: Options, numbers: np.ndarray | None = None
+) -> tuple[np.ndarray, str]:
+    """`[N, H, W, C]` and its layout. A square number of whole numbers up to 255 is an image.
+
+    `numbers` are those of the cells, if they need no parsing.
+    """
     layout = options.layout
     is_packed = len(columns) == 1 and " " in table.cells(columns[0], 1)[0]
     if layout is None and not is_packed and _are_measurements(table, columns, options):
         layout = arrays.COLUMNS
     if layout == arrays.COLUMNS:
-        return arrays.as_examples(_measurements(table, columns), layout, table.name), layout
-    rows = []
-    for row in table.rows:
-        cells = [row.cells[k] if k < len(row.cells) else "" for k in columns]
-        rows.append(_numbers(cells[0].split() if len(cells) == 1 else cells, table.name, row.line))
-        if len(rows[-1]) != len(rows[0]):
-            raise CapsjaxError(
-                f"{table.name}, line {row.line}, has {len(rows[-1]):,} values, and the first row "
-                f"{len(rows[0]):,}."
-            )
-    flat = np.stack(rows)
+        flat = measurements(table, columns) if numbers is None else numbers
+        return arrays.as_examples(flat, layout, table.name), layout
+    flat = _steps(table, columns) if numbers is None else numbers
     count = flat.shape[1]
     side, colour_side = math.isqrt(count), math.isqrt(count // 3)
     are_bytes = bool((flat == flat.clip(0, 255).round()).all())
@@ -122,7 +120,7 @@ def _are_measurements(table: Table, columns: list[int], options: Options) -> boo
     stems = {re.sub(r"\d", "", word(table.titles[k])) for k in columns}
     if len(stems) > len(columns) / 2 or len(columns) < arrays.FEWEST_STEPS:
         return True
-    sample = Table(table.name, None, table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1])
+    sample = dataclasses.replace(table, rows=table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1])
     cells = [[_roughly(cell) for cell in sample.cells(k)] for k in columns]
     are_called_so = True if stems <= _OF_FEATURES else False if stems <= _OF_STEPS else None
     return arrays.are_measurements(np.array(cells).T, are_called_so)
@@ -135,14 +133,14 @@ def _roughly(cell: str) -> float:
         return math.nan
 
 
-def _measurements(table: Table, columns: list[int]) -> np.ndarray:
+def measurements(table: Table, columns: list[int]) -> np.ndarray:
     """`[N, C]`, with NaN where a value is missing."""
     cells = np.array([table.cells(k) for k in columns], object).T
     written = sorted(cell for cell in set(cells.ravel()) if not may_be_missing(cell))
     if words := [cell for cell in written if not is_number(cell)]:
         row, column = np.argwhere(cells == words[0])[0]
         raise CapsjaxError(
-            f"{table.name}, line {table.rows[row].line}, has '{words[0]}' among the numbers of "
+            f"{table.place(table.rows[row])}, has '{words[0]}' among the numbers of "
             f"'{table.title(columns[column])}'. Mend it, or leave that cell empty."
         )
     remedy = "Save the table with decimal points, and without thousands separators."
@@ -150,13 +148,29 @@ def _measurements(table: Table, columns: list[int]) -> np.ndarray:
     return np.array([[numbers.get(cell, math.nan) for cell in row] for row in cells])
 
 
-def _numbers(cells: list[str], name: str, line: int) -> np.ndarray:
+def _steps(table: Table, columns: list[int]) -> np.ndarray:
+    """`[N, L]`, from a column for each step, or from one that has them all between spaces."""
+    written = ([row.cells[k] if k < len(row.cells) else "" for k in columns] for row in table.rows)
+    if len(columns) == 1:
+        written = (cell.split() for cell in table.cells(columns[0]))
+    rows = []
+    for row, cells in zip(table.rows, written, strict=True):
+        rows.append(_numbers(cells, table.place(row)))
+        if len(cells) != len(rows[0]):
+            raise CapsjaxError(
+                f"{table.place(row)}, has {len(cells):,} values, and the first row "
+                f"{len(rows[0]):,}."
+            )
+    return np.stack(rows)
+
+
+def _numbers(cells: list[str], place: str) -> np.ndarray:
     try:
         return np.array([cell.replace("−", "-") for cell in cells], np.float64)
     except ValueError:
         if (other := next((cell for cell in cells if not is_number(cell)), None)) is not None:
-            raise CapsjaxError(f"{name}, line {line}, has '{other}' among its numbers.") from None
-        return parsed(cells, f"{name}, line {line}", ",")
+            raise CapsjaxError(f"{place}, has '{other}' among its numbers.") from None
+        return parsed(cells, place, ",")
 
 
 def _holds_numbers(table: Table, column: int) -> bool:

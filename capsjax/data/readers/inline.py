@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _TEXT = re.compile(
 )
 # Spaces between words, or a script that has none.
 _PROSE = re.compile(r"\w\W* \W*\w|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
+_WORD = re.compile(r"[^\W\d_]")
 _PACKED = re.compile(rf"[-+.\deE]+( +[-+.\deE]+){{{FEWEST_STEPS - 1},}}")
 
 
@@ -44,15 +45,32 @@ def find_start(
 ) -> tuple[Table, list[int]] | None:
     """The table below any title, and the columns of its examples: text, or `fewest` numbers."""
     table = below_any_title(name, rows, options)
-    if options.text_column:
-        return table, table.named(options.text_column, "text_column")[:1]
-    if options.named_inputs:
-        return table, features.named_columns(table, options.named_inputs)
+    if said := said_columns(table, options):
+        return table, said
     has_text = any(map(names_text, table.titles))
     if not has_text and _has_file_names(table):
         return None  # its files are missing
-    columns = _value_columns(table, options, fewest) or _text_column(table)
+    columns = likely_columns(table, options, fewest)
     return (table, columns) if columns else None
+
+
+def said_columns(table: Table, options: Options) -> list[int]:
+    """Those that the user has said hold the examples."""
+    if options.text_column:
+        return table.named(options.text_column, "text_column")[:1]
+    return features.named_columns(table, options.named_inputs) if options.named_inputs else []
+
+
+def likely_columns(table: Table, options: Options, fewest: int) -> list[int]:
+    """Those that seem to hold the examples: at least `fewest` of numbers, or else one of text."""
+    return _value_columns(table, options, fewest) or _text_column(table)
+
+
+def examples(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str | None]:
+    """The texts in these columns, or else their numbers and the layout of those."""
+    if holds_text(table, columns, options):
+        return texts(table, columns[0]), None
+    return features.values(table, columns, options)
 
 
 def is_unmistakable(table: Table, columns: list[int], options: Options) -> bool:
@@ -76,8 +94,13 @@ def holds_text(table: Table, columns: list[int], options: Options) -> bool:
 
 
 def texts(table: Table, column: int) -> np.ndarray:
+    """Those of one column."""
+    return as_texts(table.cells(column))
+
+
+def as_texts(written: Iterable[str]) -> np.ndarray:
     """`[N]` strings. A line break is as good as a space."""
-    return np.array([clean_name(" ".join(cell.split())) for cell in table.cells(column)], object)
+    return np.array([clean_name(" ".join(text.split())) for text in written], object)
 
 
 def _is_a_header(table: Table, options: Options) -> bool:
@@ -120,7 +143,8 @@ def _has_file_names(table: Table) -> bool:
 
 def _is_prose(table: Table, column: int) -> bool:
     is_varied = len(table.values(column)) > len(table.rows) / 4
-    return is_varied and _mostly(_PROSE.search, table, column)
+    has_words = _mostly(_WORD.search, table, column)  # unlike a date and a time
+    return is_varied and has_words and _mostly(_PROSE.search, table, column)
 
 
 def _mostly(matches: Callable[[str], object], table: Table, column: int) -> bool:

@@ -41,13 +41,14 @@ class Source(NamedTuple):
     split: str | None = None
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """One table's examples, each one's place, and the columns that may group them or are unused."""
 
     labelled: Labelled
     places: list[str]
     identifiers: dict[str, list[str]]
     unused: list[str]
+    label_columns: list[int]
 
 
 def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> Found:
@@ -66,7 +67,7 @@ def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> 
             first = parts[0].labelled  # the other tables' columns may come in another order
             inputs = first.account.settings.get("input_columns", options.input_columns)
             options = options._replace(layout=first.layout, input_columns=inputs)
-    labelled = _grouped(_joined([part.labelled for part in parts], sources), parts, options)
+    labelled = grouped(_joined([part.labelled for part in parts], sources), parts, options)
     labelled = labelled.passing_over(*unused)
     titles = {",".join(part.labelled.class_names) for part in parts}
     if labelled.layout == arrays.COLUMNS and len(titles) == 1:  # another may have more columns
@@ -97,7 +98,7 @@ def read_inputs(path: epath.Path, options: Options, is_text: bool) -> tuple[np.n
             "files or their folder instead."
         )
     table, held = _tidied(start[0]), start[1]
-    return _inline(table, held, options)[0], [row.line for row in table.rows]
+    return inline.examples(table, held, options)[0], [row.line for row in table.rows]
 
 
 def read_labels(path: epath.Path, examples: Labelled, options: Options) -> Found:
@@ -107,8 +108,8 @@ def read_labels(path: epath.Path, examples: Labelled, options: Options) -> Found
     if len(rows) - count not in (0, 1):
         raise CapsjaxError(f"{name} has {len(rows):,} rows, for {count:,} examples.")
     table = Table(name, rows[0] if len(rows) > count else None, rows[-count:])
-    part = _part(table, [], examples.inputs, examples.account.layout, options)
-    labelled = _grouped(dataclasses.replace(part.labelled, layout=examples.layout), [part], options)
+    part = part_of(table, [], examples.inputs, examples.account.layout, options)
+    labelled = grouped(dataclasses.replace(part.labelled, layout=examples.layout), [part], options)
     labelled = labelled.not_reading("text_column", "input_columns")
     return Found(labelled, functools.partial(cells.as_classes, labelled, part.places, options))
 
@@ -134,7 +135,7 @@ def _sheets(
 
 def _read(
     name: str, rows: list[Row], split: str | None, locator: Locator, options: Options
-) -> _Part:
+) -> Part:
     within = inline.find_start(name, rows, options)
     # Any number or word may happen to be the name of a file nearby.
     is_plain = within and inline.is_unmistakable(*within, options)
@@ -169,12 +170,12 @@ def _few_numbers(
     return inline.find_start(name, rows, options, _FEWEST_MEASUREMENTS)
 
 
-def _of_cells(table: Table, held: list[int], options: Options) -> _Part:
-    examples, layout = _inline(table, held, options)
+def _of_cells(table: Table, held: list[int], options: Options) -> Part:
+    examples, layout = inline.examples(table, held, options)
     what = f"{counted(len(held), 'column')} of numbers"
     if len(held) == 1:
         what = f"the {'numbers' if layout else 'text'} in '{table.title(held[0])}'"
-    part = _part(table, held, examples, what, options)
+    part = part_of(table, held, examples, what, options)
     labelled = dataclasses.replace(part.labelled, layout=layout)
     if layout:  # the steps of a signal need no names, unless they alone tell them from the rest
         needs_names = layout == arrays.COLUMNS or part.identifiers
@@ -202,12 +203,6 @@ def _is_rather_text(
     return False
 
 
-def _inline(table: Table, held: list[int], options: Options) -> tuple[np.ndarray, str | None]:
-    if inline.holds_text(table, held, options):
-        return inline.texts(table, held[0]), None
-    return features.values(table, held, options)
-
-
 def _tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
     """Without the headers of tables that were joined end to end. No row may be too long."""
     rows = [row for row in table.rows if not table.header or row.cells != table.header.cells]
@@ -221,9 +216,9 @@ def _tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
     return Table(table.name, table.header, rows, split)
 
 
-def _of_files(table: Table, column: int, locator: Locator, options: Options) -> _Part:
+def _of_files(table: Table, column: int, locator: Locator, options: Options) -> Part:
     what = f"the {locator.kind.noun}s in '{table.title(column)}'"
-    part = _part(table, [column], Files((), locator.kind.open), what, options)
+    part = part_of(table, [column], Files((), locator.kind.open), what, options)
     labelled, places, *_ = part
 
     def files_of(written: Sequence[str]) -> list[epath.Path]:
@@ -246,16 +241,15 @@ def _of_files(table: Table, column: int, locator: Locator, options: Options) -> 
     return part._replace(labelled=labelled)
 
 
-def _part(
+def part_of(
     table: Table, held: list[int], examples: Files | np.ndarray, what: str, options: Options
-) -> _Part:
+) -> Part:
+    """The `examples`, which are `what` the columns `held` hold, and what the others say of them."""
     grouping = table.group_columns(options)
     chosen = columns.choose(table, {*held, *grouping}, options)
     titles = [table.title(k) for k in chosen.labels]
-    account = Account(
-        f"{table.name.rpartition('/')[2]}, with {what} and the labels in {listed(titles)}",
-        chosen.splits_from,
-    )
+    what += f" and the labels in {listed(titles)}" if titles else ""
+    account = Account(f"{table.name.rpartition('/')[2]}, with {what}", chosen.splits_from)
     labelled = Labelled(
         examples,
         list(zip(*map(table.cells, chosen.labels), strict=True)),
@@ -274,14 +268,14 @@ def _part(
         and features.is_identifier(table, k)
         and not (holds_text and columns.word(table.titles[k]) == "subject")  # a topic
     }
-    places = [f"{table.name}, line {row.line}" for row in table.rows]
-    return _Part(labelled, places, identifiers, [table.title(k) for k in chosen.unused])
+    places, unused = list(map(table.place, table.rows)), list(map(table.title, chosen.unused))
+    return Part(labelled, places, identifiers, unused, chosen.labels)
 
 
-def _grouped(labelled: Labelled, parts: list[_Part], options: Options) -> Labelled:
+def grouped(labelled: Labelled, parts: list[Part], options: Options) -> Labelled:
     """With the groups of an identifier that repeats, unless the user has said what they are."""
     shared = [x for x in parts[0].identifiers if all(x in part.identifiers for part in parts)]
-    labels = [row[0] if isinstance(row, tuple) else "" for row in labelled.labels]
+    labels = [str(row[0]) if isinstance(row, tuple) and row else "" for row in labelled.labels]
     chosen, label_title = options.group_column, " ".join(labelled.class_names)
     for title in sorted(shared, key=lambda x: not columns.names_patients(x)):
         names = [name for part in parts for name in part.identifiers[title]]
