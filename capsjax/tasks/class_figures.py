@@ -12,13 +12,10 @@ NAMES = ("balanced_accuracy", "macro_f1", "auc", "average_precision")
 
 def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     """Those of `influences`, the average precision, and the accuracy of the commonest answer."""
-    from sklearn import metrics  # it would delay every command by a second
-
     found = {name: x.value for name, x in influences(present, predicted, scores).items()}
     if "auc" in found:
-        mixed = mixed_classes(present)
-        ranked = present[:, mixed].squeeze(), scores[:, mixed].squeeze()
-        found["average_precision"] = float(metrics.average_precision_score(*ranked))
+        each = [average_precision(present[:, k], scores[:, k]) for k in mixed_classes(present)]
+        found["average_precision"] = float(np.mean(each))
     answers = np.unique(np.packbits(present, 1), axis=0, return_counts=True)[1]
     return found | {"majority_accuracy": float(answers.max() / len(present))}
 
@@ -103,3 +100,21 @@ def _of_auc(present: np.ndarray, scores: np.ndarray) -> Influence:
     value, shifts, earned, falls, rises, _ = Influence.mean([positive, negative])
     # The two sides add up. But an example that goes badly is placed by chance, and so keeps half.
     return Influence(value, 2 * shifts, 2 * earned, falls, 2 * rises)
+
+
+def ranked_counts(true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For one class, `[N]`: the true and the false positives at each distinct score, highest first.
+
+    >>> [x.tolist() for x in ranked_counts(np.array([1, 0, 1, 0]), np.array([9, 5, 5, 1]))]
+    [[1, 2, 2], [0, 1, 2]]
+    """
+    distinct, places = np.unique(scores, return_inverse=True)
+    is_true = np.asarray(true, bool)
+    hits, misses = (np.bincount(places[x], minlength=len(distinct)) for x in (is_true, ~is_true))
+    return hits[::-1].cumsum(), misses[::-1].cumsum()
+
+
+def average_precision(true: np.ndarray, scores: np.ndarray) -> float:
+    """The mean, over the true examples, of the precision at their own scores. With none it is 0."""
+    hits, misses = ranked_counts(true, scores)
+    return float(np.diff(hits, prepend=0) @ (hits / (hits + misses)) / max(hits[-1], 1))
