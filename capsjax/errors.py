@@ -8,7 +8,7 @@ class CapsjaxError(ValueError):
     """A fault that the user can mend. The message names the cause and, if any, the remedy."""
 
 
-class MissingExtra(CapsjaxError):
+class MissingExtra(CapsjaxError, ImportError):
     """An optional package is not installed, which is no fault of the file that needs it."""
 
 
@@ -24,10 +24,8 @@ EXTRAS = {
     "pydicom": "medical",
     "safetensors": "backbones",
     "sentencepiece": "text",
-    "SimpleITK": "medical",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
-    "tifffile": "medical",
 }
 """The extra that brings each optional package, by the name under which that is imported."""
 

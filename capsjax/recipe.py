@@ -87,7 +87,7 @@ class KindsConfig(Choosing):
 class ClassifierConfig(Config):
     """The part of a `Recipe` that a study has, as its data come split and its task is known."""
 
-    COMMON: ClassVar = (
+    COMMON: ClassVar[tuple[str, ...]] = (
         *("dataset", "data_dir", "model", "routing", "routing_iters", "reconstruction"),
         *("steps", "epochs", "batch_size", "learning_rate", "seed", "seeds", "baseline"),
     )
@@ -130,7 +130,7 @@ class Recipe(ClassifierConfig):
     500
     """
 
-    COMMON: ClassVar = (
+    COMMON: ClassVar[tuple[str, ...]] = (
         *("data_dir", "labels", "label_column", "group_column", "task", "model", "backbone"),
         *("image_size", "steps", "epochs", "learning_rate", "folds", "baseline"),
     )

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from capsjax.errors import CapsjaxError
-from capsjax.studies.classifier import ClassifierConfig
+from capsjax.recipe import ClassifierConfig
 from experiments.mnist import STUDY
 
 

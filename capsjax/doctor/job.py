@@ -12,10 +12,11 @@ from capsjax.config import Config
 from capsjax.console import counted
 from capsjax.data import load_dataset
 from capsjax.errors import CapsjaxError
+from capsjax.recipe import ClassifierConfig
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import Description, RunDirectory
 from capsjax.storage.files import as_path
-from capsjax.studies.classifier import ClassifierConfig, build_classifier
+from capsjax.studies.classifier import build_classifier
 from capsjax.training import parallel
 from capsjax.training.engine import Engine
 from capsjax.training.holding import holding

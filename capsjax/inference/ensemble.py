@@ -35,7 +35,7 @@ class Ensemble(Run):
     @classmethod
     def of(cls, members: Sequence[Run], result: Mapping[str, Any] | None = None) -> "Ensemble":
         """They must take the same stored examples, as the runs of one study do."""
-        fields = {x.name: getattr(members[0], x.name) for x in dataclasses.fields(Run)}
+        fields: Any = {x.name: getattr(members[0], x.name) for x in dataclasses.fields(Run)}
         return cls(**fields | {"result": result or {}}, members=members)
 
     @property

@@ -20,7 +20,7 @@ from capsjax.inference import splits
 from capsjax.inference.batches import BATCH_SIZE, read_batches, stored_examples
 from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
-from capsjax.inputs import INPUTS, Input, input_for
+from capsjax.inputs import INPUTS, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
 from capsjax.models import MODELS, Classification
 from capsjax.models.classification import has_decoder
@@ -269,7 +269,7 @@ class Run:
     def _calibration(self) -> Calibration:
         if learnt := self.result.get("calibration"):
             return Calibration(**learnt)
-        name, several = self.config.get("model"), getattr(self.task, "has_several", False)
+        name, several = self.config.get("model", ""), getattr(self.task, "has_several", False)
         spec = MODELS.spec(name) if name in MODELS else None
         are_lengths = spec and spec.has_capsules and not spec.has_logits and not several
         return Calibration(USUAL_SLOPE) if are_lengths else Calibration()
@@ -303,6 +303,10 @@ class Run:
     def _forward(self, stored: np.ndarray) -> Predictions:
         # Batches are filled up to a power of two, so that few sizes are ever compiled.
         size = min(self._batch_size, 1 << max(len(stored) - 1, 0).bit_length())
+        if isinstance(
+            self.input, TableInput
+        ):  # rows cost little, and then round alike in any batch
+            size = self._batch_size
         parts = []
         for start in range(0, max(len(stored), 1), size):
             batch = stored[start : start + size]

@@ -163,8 +163,9 @@ class SplitReader:
     def _examples_at(self, source: Source) -> tuple[SourceConfig, Labelled]:
         said = SourceConfig().override(**SourceConfig().converted(source.settings))
         if source.given:
-            config = self._completed(said).override(layout=said.layout)
-            return self._located(config, self._as_a_batch(source.given, config))
+            given, config = _as_a_batch(source.given), self._completed(said)
+            fits = len(config.layout or "") == getattr(given.data, "ndim", None)
+            return self._located(config if fits else config.override(layout=said.layout), given)
         if said.data_dir or said.labels or said.dataset != OWN:
             return self._located(self._completed(said), None)
         own = self._own_source()
@@ -176,16 +177,6 @@ class SplitReader:
                 "to score. The figures of its own test are in its result."
             )
         return self._located(own, None)
-
-    def _as_a_batch(self, given: InMemory, config: SourceConfig) -> InMemory:
-        """One example and its label as several, and an array with its axes as they are stored."""
-        labels = given.labels
-        is_one = (
-            labels is not None and np.ndim(labels) == 0 if not isinstance(labels, list) else False
-        )
-        if is_one and not hasattr(given.data, "columns"):
-            return InMemory([given.data], [labels])
-        return given
 
     def _decoded(self, labelled: Labelled, config: SourceConfig) -> Decoded:
         return self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
@@ -244,6 +235,14 @@ class SplitReader:
         if unused := labelled.account.passed_over:
             say(f"Passed over: {'; '.join(unused)}")
         return labelled
+
+
+def _as_a_batch(given: InMemory) -> InMemory:
+    """A lone label is that of a lone example, unless it names a column of a table."""
+    is_lone = np.isscalar(given.labels) or getattr(given.labels, "ndim", None) == 0
+    if is_lone and not hasattr(given.data, "columns"):
+        return InMemory([given.data], [given.labels])
+    return given
 
 
 def _some(labelled: Labelled, count: int | None) -> Labelled:

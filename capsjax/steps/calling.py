@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import re
 import tempfile
+import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from capsjax.config import BUILT_IN_FLAGS, Settings
+from capsjax.config import Settings, type_of
 from capsjax.console import keeping_warnings, speaking
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
@@ -16,7 +17,8 @@ from capsjax.steps.request import OWN_DATA, Request
 from capsjax.tasks.preparing import data_or_place
 from capsjax.training import Interrupted
 
-_FLAG = re.compile(r"""(?<![^\s(])--(no)?([a-z_]+)(?:=('[^']*'|[^\s;)]*[^\s;).,:]))?""")
+_FLAG = re.compile(r"(?<![^\s(])--([a-z_]+)(?:=('[^']*'|[^\s;)]*[^\s;).,:]|))?")
+_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 
 
 @contextlib.contextmanager
@@ -60,23 +62,24 @@ def as_keywords(message: str) -> str:
     """A message with its flags as a caller in Python writes them.
 
     >>> as_keywords("Pass --task=regression, --stem=16,32, --noleaky or fewer --folds.")
-    "Pass task='regression', stem=(16, 32), leaky=False or fewer `folds`."
+    "Pass task='regression', stem=[16, 32], leaky=False or fewer `folds`."
     """
     fields = {field.name: field for field, _ in Recipe().options(unchosen=True)}
 
     def keyword(found: re.Match[str]) -> str:
-        negated, name, text = found.groups()
-        if name not in {*fields, *BUILT_IN_FLAGS, "workdir", "preset"}:
+        flag, text = found.groups()
+        name = flag if flag in fields else flag.removeprefix("no")
+        if name not in (*fields, "workdir", "preset"):
             return found[0]
-        if negated or text is None:
-            is_switch = name in fields and fields[name].type is bool
-            name = "data" if name == "data_dir" else name
-            return f"{name}={not negated}" if is_switch and negated else f"`{name}`"
-        is_list = name in fields and "tuple" in str(fields[name].type)
-        items = text.strip("'").split(",") if is_list else [text.strip("'")]
-        written = ", ".join(x if re.fullmatch(r"-?[\d.]+(e-?\d+)?", x) else repr(x) for x in items)
-        return (
-            f"{'data' if name == 'data_dir' else name}={f'({written})' if items[1:] else written}"
-        )
+        kind = type_of(fields[name]) if name in fields else str
+        name = "data" if name == "data_dir" else name
+        if kind is bool:
+            return f"{name}={name == flag}"
+        if text is None:
+            return f"`{name}`"
+        is_tuple = typing.get_origin(kind) is tuple
+        items = filter(None, text.strip("'").split(",")) if is_tuple else [text.strip("'")]
+        written = ", ".join(x if _NUMBER.fullmatch(x) else repr(x) for x in items)
+        return f"{name}=[{written}]" if is_tuple else f"{name}={written}"
 
     return _FLAG.sub(keyword, message).replace("pass any flag to", "pass any setting to")

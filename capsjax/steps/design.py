@@ -83,7 +83,7 @@ class Design:
         return plan._replace(request=dataclasses.replace(plan.request, workdir=workdir))
 
     def _planned(self, name: str, fold: int | None, seed: int) -> Plan:
-        workdir = self._directory and self._directory.path / self._folder(name, fold, seed)
+        workdir = self._directory.path / self._folder(name, fold, seed) if self._directory else None
         one_run = {"seeds": 1, "baseline": False, "fold": fold, "seed": seed}
         request, sibling = self._request.variant(workdir, **self.recipes[name], **one_run), None
         if self._request.stored and not request.stored:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -21,18 +20,22 @@ _OF_ANY_RUN = ("dataset", "parameters", "devices", "device_kind")
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
-    """All the runs of one recipe. `folds` is the number that the data were cut into, if any."""
+    """All the runs of one recipe.
+
+    Attributes:
+        by_fold: the seeds of each fold.
+        folds: the number that the data were cut into, if any.
+    """
 
     name: str
     kind: TaskKind
-    members: Sequence[FinishedRun]
+    by_fold: Sequence[Sequence[FinishedRun]]
     folds: int | None
 
-    @functools.cached_property
-    def by_fold(self) -> list[list[FinishedRun]]:
-        """The seeds of each fold."""
-        by_fold = itertools.groupby(self.members, lambda member: member.run.config.get("fold"))
-        return [list(seeds) for _, seeds in by_fold]
+    @property
+    def members(self) -> list[FinishedRun]:
+        """The runs, in the order of their training."""
+        return [member for seeds in self.by_fold for member in seeds]
 
     @property
     def headlines(self) -> list[str]:

@@ -1,7 +1,6 @@
 """The one loop over folds and seeds, in a directory that holds a folder for each run."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,22 +23,20 @@ def repeat(
     folds: Sequence[int | None] = (None,),
 ) -> Pool:
     """Trains or resumes the run of each fold and seed, and pools their tests."""
-    members = []
-    for fold, seed in itertools.product(folds, seeds):
-        plan = plan_of(fold, seed)
-        if not plan.task.test:
-            raise CapsjaxError("Several runs need held-out examples. Raise --test_fraction.")
-        if fold and plan.task.test is plan.task.validation:
-            raise CapsjaxError(
-                f"The run of --init_from learnt all of fold {fold}. Pass fewer --folds."
-            )
-        finished = carry_out_one(plan)
-        groups = plan.data.test_groups if plan.data else None
-        scored = finished.scored or plan.learner.scored(finished.measure(plan.dataset.test), groups)
-        result = renamed(finished.result, plan.task.prefix, "test_")
-        members.append(finished._replace(result=result, scored=scored))
-    cut_into = plan.request.config.to_dict().get("folds")
-    return Pool(name, plan.learner.kind, members, cut_into)
+    by_fold = [[_tested(plan_of(fold, seed), fold) for seed in seeds] for fold in folds]
+    first = by_fold[0][0]
+    return Pool(name, first.classifier.kind, by_fold, first.run.config.get("folds"))
+
+
+def _tested(plan: Plan, fold: int | None) -> FinishedRun:
+    if not plan.task.test:
+        raise CapsjaxError("Several runs need held-out examples. Raise --test_fraction.")
+    if fold and plan.task.test is plan.task.validation:
+        raise CapsjaxError(f"The run of --init_from learnt all of fold {fold}. Pass fewer --folds.")
+    finished, groups = carry_out_one(plan), plan.data.test_groups if plan.data else None
+    scored = finished.scored or plan.learner.scored(finished.measure(plan.dataset.test), groups)
+    result = renamed(finished.result, plan.task.prefix, "test_")
+    return finished._replace(result=result, scored=scored)
 
 
 def carry_out_one(plan: Plan) -> FinishedRun:

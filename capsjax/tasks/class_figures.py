@@ -3,16 +3,16 @@
 The arguments are `[N, J]`: which classes are `present`, which are `predicted`, and the `scores`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from capsjax.tasks.influence import Influence
 
-NAMES = ("balanced_accuracy", "macro_f1", "auc", "average_precision")
 
-
-def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """Those of `influences`, the average precision, and the accuracy of the commonest answer."""
-    found = {name: x.value for name, x in influences(present, predicted, scores).items()}
+def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """Those of `_influences`, the average precision, and the accuracy of the commonest answer."""
+    found: dict[str, Any] = _influences(present, predicted, scores)
     if "auc" in found:
         each = [average_precision(present[:, k], scores[:, k]) for k in mixed_classes(present)]
         found["average_precision"] = float(np.mean(each))
@@ -20,7 +20,7 @@ def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> d
     return found | {"majority_accuracy": float(answers.max() / len(present))}
 
 
-def influences(
+def _influences(
     present: np.ndarray, predicted: np.ndarray, scores: np.ndarray
 ) -> dict[str, Influence]:
     """Means over the classes that some example has. A figure that has no meaning is left out.

@@ -42,7 +42,7 @@ class Influence(NamedTuple):
 
 def numbers_in(figures: Mapping[str, Any]) -> dict[str, float]:
     """The values of a task's `figures`, without its tables."""
-    found = {name: x.value if isinstance(x, Influence) else x for name, x in figures.items()}
+    found = {name: float(x.value) if isinstance(x, Influence) else x for name, x in figures.items()}
     return {name: x for name, x in found.items() if not isinstance(x, list)}
 
 

@@ -1,7 +1,6 @@
 """Parts a model, an input and a task into what shapes their compiled code, and mere numbers."""
 
 import dataclasses
-from collections.abc import Hashable
 from typing import Any
 
 import flax.linen as nn
@@ -18,7 +17,7 @@ _COMPILED_SETTINGS = (*LossConfig().to_dict(), "multi_label", "ignore_labels")
 _NOT_COMPILED = ("class_names", "settings", "label_values", "calibration")
 
 
-def signature(model: nn.Module, input: Input, kind: TaskKind) -> Hashable:
+def signature(model: nn.Module, input: Input, kind: TaskKind) -> tuple | None:
     """All but `numbers_of` that their code depends on. None if any of it is a user's own code."""
     is_built_in = all(type(x).__module__.startswith("capsjax.") for x in (model, input, kind))
     if not is_built_in or not input.preprocessing or ROUTERS.plugin(getattr(model, "routing", "")):

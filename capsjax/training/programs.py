@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ class Program:
         numbers: a pytree of arrays.
     """
 
-    signature: Hashable
+    signature: tuple | None
     function: Callable[..., Any] = dataclasses.field(compare=False)
     numbers: Any = dataclasses.field(default=(), compare=False)
 

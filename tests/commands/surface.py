@@ -18,9 +18,9 @@ def flags_of(command):
     """Those in the help of `capsjax NAME` or `experiments.NAME`, negations included."""
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         if command.startswith("capsjax"):
-            commands.main([*command.split()[1:], "--help"])
+            commands.main([*command.split()[1:], "--helpfull"])
         else:
-            cli.main(importlib.import_module(command).STUDY, ["--help"])
+            cli.main(importlib.import_module(command).STUDY, ["--helpfull"])
     found = re.findall(r"^  --(\[no\])?(\w+)", text.getvalue(), re.MULTILINE)
     return {name for _, name in found} | {f"no{name}" for boolean, name in found if boolean}
 

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import pytest
 
@@ -6,11 +8,12 @@ from capsjax.data import sources
 from capsjax.errors import CapsjaxError
 from capsjax.storage.directory import RunDirectory
 from capsjax.studies.data import load_requested
+from experiments import controls
 from experiments.mnist import STUDY
 
 
 def test_help_lists_the_commands_own_flags_with_defaults(command):
-    outcome = command(STUDY, "--help")
+    outcome = command(STUDY, "--helpfull")
     assert outcome.status == 0
     for words in (
         "--routing_iters=3",
@@ -21,6 +24,17 @@ def test_help_lists_the_commands_own_flags_with_defaults(command):
     ):
         assert words in outcome.out
     assert "logtostderr" not in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("program", "flag"),
+    [((STUDY,), "routing_iters"), (("capsjax", "train"), "data_dir"), ((controls.STUDY,), "rates")],
+)
+def test_the_short_help_has_the_common_flags_and_a_studys_own(command, program, flag):
+    short = command(*program, "--help").out
+    shown = re.findall(r"^  --(?:\[no\])?(\w+)", short, re.MULTILINE)
+    assert {flag, "workdir", "steps"} <= set(shown) and "--helpfull" in short
+    assert len(shown) <= (21 if flag == "rates" else 15) and "coordinator" not in short
 
 
 def test_help_shows_the_defaults_of_the_chosen_preset(command):

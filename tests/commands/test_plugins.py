@@ -265,5 +265,5 @@ def test_overlapping_digits_are_judged_alike_in_training_and_afterwards():
     assert (details["task"], details["task_facts"]["labels_per_example"]) == ("overlap", 2)
     scores, targets = np.float32([[0.9, 0.4, *[0.1] * 8]]), np.uint8([[1, 1, *[0] * 8]])
     assert learner.kind.metrics({"scores": scores}, targets)["accuracy"].tolist() == [1]
-    assert learner.kind.conclusions({"scores": scores}, targets)["classes"][1]["recall"] == 1
+    assert learner.kind.figures({"scores": scores, "targets": targets})["classes"][1]["recall"] == 1
     assert learner.kind.columns({"scores": scores[0]})["labels"] == "0;1"

@@ -7,12 +7,13 @@ import shutil
 import numpy as np
 import pytest
 
+from capsjax.cli import training as own
 from capsjax.config import as_flags
 from capsjax.data import splitting
 from capsjax.inference import load
+from capsjax.recipe import Recipe
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.logs import read_metrics
-from capsjax.studies import own
 from experiments import mnist, multimnist
 from tests.helpers import TINY, write_files
 from tests.own.pictures import class_files, encoded, picture
@@ -37,7 +38,7 @@ def examples_in(workdir, split):
 
 def test_it_holds_every_setting_its_splits_and_absolute_paths(run, tmp_path):
     stored = json.loads((run / "config.json").read_text())
-    assert stored["config"].keys() >= own.OwnConfig().to_dict().keys()
+    assert stored["config"].keys() >= Recipe().to_dict().keys()
     assert stored["config"]["data_dir"] == str(tmp_path / "pets")
     splits = [examples_in(run, name) for name in ("train", "validation", "test")]
     assert list(map(len, splits)) == [16, 2, 2]

@@ -14,8 +14,8 @@ from capsjax.cli import flags
 from capsjax.data import AugmentationConfig
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
-from capsjax.studies.planning import KindsConfig
-from capsjax.studies.summary import summary_of
+from capsjax.recipe import KindsConfig
+from capsjax.steps.summary import summary_of
 from capsjax.tasks.preparing import load_own
 from tests.helpers import everything, idx_files, npz_bytes, write_files
 from tests.own.pictures import encoded

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from capsjax.cli.training import STUDY
 from capsjax.data.own import SourceConfig, find_examples, read_labelled
 from capsjax.errors import CapsjaxError
-from capsjax.studies.own import STUDY
-from capsjax.studies.planning import make_plan
-from capsjax.tasks import RegressionTask
+from capsjax.steps.planning import choose
+from capsjax.steps.reading import read as read_request
+from capsjax.tasks.regression import are_amounts
 from tests.helpers import npz_bytes, write_files
 from tests.own.pictures import class_files, encoded, picture
 
@@ -43,7 +44,7 @@ def classes_of(labelled):
 
 
 def is_regression(config):
-    return RegressionTask.recognises(find_examples(config).labelled)
+    return are_amounts(find_examples(config).labelled)
 
 
 @pytest.mark.parametrize("form", ["table", "arrays"])
@@ -246,11 +247,12 @@ def test_a_typed_flag_that_the_data_have_no_use_for_is_refused(tmp_path, form, f
     values |= {"input_columns": ("a",), "missing_labels": ("a",)}
     typed = {flag: values.get(flag, "a")}
     with pytest.raises(CapsjaxError, match=f"--{flag} would have no effect"):
-        make_plan(STUDY.request(data_dir=str(tmp_path), **typed))
+        choose(read_request(STUDY.request(data_dir=str(tmp_path), **typed)))
 
 
 def test_stored_flags_and_no_split_column_are_not_refused_on_folders(tmp_path):
     write_files(tmp_path, class_files())
     request = STUDY.request(data_dir=str(tmp_path), split_column="none")
-    plan = make_plan(request.supplying({"label_separators": ";|,", "input_columns": ("all",)}))
+    request = request.supplying({"label_separators": ";|,", "input_columns": ("all",)})
+    plan = choose(read_request(request))
     assert plan.data.dataset.class_names == ("cat", "dog")

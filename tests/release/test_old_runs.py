@@ -36,7 +36,7 @@ def old(command, monkeypatch):
     """Copies a run, with its data, to where its command left them."""
     shutil.copytree(FIXTURES / "releases/data", "data")
     # Those releases let the rate of a lengthened run jump, and the recorded losses follow that.
-    monkeypatch.setattr(lifecycle._Trainer, "_resume", lambda self, step, _: print(f"From {step}"))
+    monkeypatch.setattr(lifecycle.Trainer, "_resume", lambda self, step, _: print(f"From {step}"))
 
     def copy(name):
         release, then = RECORDED[name]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from capsjax.tables import as_table
-from capsjax.tasks import TASKS, ClassificationTask, TaskKind
+from capsjax.tasks import TASKS, ClassificationTask, TaskKind, class_figures
+from capsjax.tasks.classification import presence
 from capsjax.tasks.uncertainty import Scored, Trials
 
 
@@ -20,7 +21,9 @@ class Classes(ClassificationTask):
     """Without the average precision, which has no interval and would take most of the time."""
 
     def figures(self, kept):
-        return {name: x.value for name, x in self.influences(kept).items()}
+        present = presence(kept["targets"], kept["scores"].shape[1])
+        predicted = np.asarray(self.decide(kept["scores"], kept["targets"]))
+        return class_figures._influences(present, predicted, kept["scores"])
 
 
 def classified(scores, labels, groups=None):

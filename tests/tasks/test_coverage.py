@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from capsjax.studies.pooling import Member, Pool, compared, verdict
+from capsjax.steps.pooling import Pool, compared, verdict
+from capsjax.steps.running import FinishedRun
 from capsjax.tasks import TASKS, Scored, TaskKind, Trials
 from capsjax.tasks.estimate import paired_flips
 from tests.tasks.simulated import DESIGNS, Classes, classified, coverage
@@ -26,9 +27,9 @@ def exact(right, count):
     return list(stats.binomtest(right, count).proportion_ci())
 
 
-def pool(*folds):
-    members = [Member("run", k, {}, x, np.zeros(0)) for k, x in enumerate(folds)]
-    return Pool("model", Classes(), members, len(folds))
+def pool(*folds, name="model"):
+    by_fold = [[FinishedRun(None, None, {}, None, scored)] for scored in folds]
+    return Pool(name, Classes(), by_fold, len(folds))
 
 
 def dice(values):
@@ -184,14 +185,14 @@ def test_a_difference_leaves_out_0_just_where_mcnemars_exact_test_rejects(count)
     [
         (0, "do not show"),
         (4, "do not show"),
-        (6, "capsules are better"),
-        (-6, "baseline is better"),
+        (6, "ours is better"),
+        (-6, "twin is better"),
     ],
 )
 def test_the_verdict_is_that_of_the_interval(lead, words, folds):
     own, baseline = (
-        pool(*(answers(np.arange(k, 100, folds) < right) for k in range(folds)))
-        for right in (90, 90 - lead)
+        pool(*(answers(np.arange(k, 100, folds) < right) for k in range(folds)), name=name)
+        for name, right in (("ours", 90), ("twin", 90 - lead))
     )
     assert words in verdict(own, baseline)
     low, high = compared(own, baseline)["difference_accuracy_interval"]

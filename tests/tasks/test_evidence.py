@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from capsjax.cli.training import STUDY
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
-from capsjax.studies.own import STUDY
 from capsjax.tasks import ClassificationTask, Scored, Trials
+from capsjax.tasks.influence import numbers_in
 from tests.helpers import assert_close, write_files
 from tests.own.pictures import class_files, encoded, picture
 from tests.tasks.commands import exported, refusal, result_of, rows_of, succeed
@@ -32,17 +33,21 @@ def test_the_figures_are_scikit_learns():
         "average_precision": metrics.average_precision_score(np.eye(3)[labels], scores),
         "majority_accuracy": np.mean(labels == 0),
     }
-    assert {name: KIND.figures(kept)[name] for name in expected} == pytest.approx(expected)
+    assert {name: numbers_in(KIND.figures(kept))[name] for name in expected} == pytest.approx(
+        expected
+    )
 
 
 def test_a_figure_without_meaning_is_left_out():
-    figures = KIND.figures({"scores": np.eye(3)[[0, 0, 1]], "targets": np.zeros(3, int)})
+    figures = numbers_in(
+        KIND.figures({"scores": np.eye(3)[[0, 0, 1]], "targets": np.zeros(3, int)})
+    )
     assert "auc" not in figures and figures["balanced_accuracy"] == pytest.approx(2 / 3)
 
 
 def test_a_class_that_the_test_lacks_is_in_no_mean_even_if_it_is_predicted():
     labels, said = np.repeat([0, 1], 10), np.repeat([2, 0, 1], [1, 9, 10])
-    figures = KIND.figures({"scores": np.eye(3)[said], "targets": labels})
+    figures = numbers_in(KIND.figures({"scores": np.eye(3)[said], "targets": labels}))
     assert figures["macro_f1"] == pytest.approx((18 / 19 + 1) / 2)
     assert figures["balanced_accuracy"] == pytest.approx(0.95)
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from capsjax.cli.training import STUDY
 from capsjax.data import AugmentationConfig
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.patches import IGNORED, stitched
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.models import Classification
-from capsjax.studies.own import STUDY
 from capsjax.tasks.preparing import load_own
 from tests import processes
 from tests.helpers import everything, npz_bytes, write_files
@@ -190,7 +190,7 @@ def test_augmentation_moves_a_mask_with_its_image(tmp_path):
     change = AugmentationConfig(shift=3, flip=True, rotation=30)
     input = data.input.fitted(data.dataset.train, change, None)
     batch, keys = data.dataset.train.batch(np.arange(8)), jax.random.split(jax.random.key(0), 8)
-    seen, moved = jax.jit(lambda *x: data.kind.augmented(input, change, *x))(keys, batch)
+    seen, moved = jax.jit(lambda *x: data.kind.moved(input, change, *x))(keys, batch)
     shown, counted = np.round((255 * seen[..., 0] - 20) / 100), moved != IGNORED
     assert (shown == moved)[counted].mean() > 0.93 > (shown == batch["label"])[counted].mean()
 

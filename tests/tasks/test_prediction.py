@@ -20,5 +20,5 @@ SCORES = np.float32([[0.9, 0.6, 0.7], [0.1, 0.4, 0.2]])
 def test_every_label_that_is_present_is_given(name, facts, expected):
     task = TASKS[name](class_names=("a", "b", "c"), **facts)
     for count in (2, 0):
-        labels = task.packaged({"scores": SCORES[:count]}).labels
+        labels = task.answers({"scores": SCORES[:count]}).labels
         np.testing.assert_array_equal(labels, expected[:count], strict=True)

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pytest
 
+from capsjax.cli.training import STUDY
 from capsjax.inference import load
 from capsjax.inputs.text import UNKNOWN, TextInput, _normalised, _passages, _trained
 from capsjax.layers import InterestCapsules
 from capsjax.models import TextCapsNet, TextConvNet
-from capsjax.studies.own import STUDY
 from examples import interests
 from tests.helpers import assert_close, normal
 from tests.tasks.commands import exported, refusal, result_of, rows_of, succeed

@@ -11,6 +11,7 @@ from capsjax.models import CapsNet
 from capsjax.studies.classifier import build_classifier
 from capsjax.tasks import Learner
 from capsjax.tasks.classification import ClassificationTask, LossConfig
+from capsjax.tasks.diagnosis import diagnosis
 from capsjax.training import TrainingConfig, train
 from capsjax.training.engine import Engine
 from experiments.mnist import STUDY
@@ -98,7 +99,7 @@ def test_the_training_step_lowers_for_accelerators(dtype):
 def test_with_class_weights_the_commonest_answer_is_no_better_than_chance():
     rare = Arrays({"image": BATCH["image"], "label": np.arange(8) // 7})
     task = ClassificationTask(class_names=("a", "b"), class_weights=(4 / 7, 4.0))
-    diagnose = task.diagnosis(Dataset("rare", ("a", "b"), rare, rare))
+    diagnose = diagnosis(task, Dataset("rare", ("a", "b"), rare, rare))
 
     def steps_that_answer(answers):
         metrics = task.metrics(

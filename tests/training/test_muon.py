@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from capsjax.steps.transfer import _slowing
 from capsjax.studies import ClassifierConfig
-from capsjax.studies.transfer import _slowing
 from capsjax.training import Task, TrainingConfig, train
 from tests.helpers import assert_close, assert_identical
 
