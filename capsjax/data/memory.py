@@ -35,6 +35,10 @@ class InMemory:
 
 def read(given: InMemory, kind: FileType, options: Options) -> Found:
     """The examples that have labels."""
+    is_one = np.isscalar(given.labels) or getattr(given.labels, "shape", None) == ()
+    if is_one and options.class_names and not is_pandas(given.data, "DataFrame"):
+        # A trained run may be scored on a single example.
+        given = InMemory(_as_row(given.data, options, [given.data]), [given.labels])
     is_frame = is_pandas(given.data, "DataFrame")
     if is_frame:
         given, options = _with_columns_named(given, options)
@@ -75,10 +79,8 @@ def unlabelled(
     """
     is_text = len(shape) == 1
     options = options._replace(input="text") if is_text else options
-    if isinstance(data, str | bytes | os.PathLike | Image.Image):
-        data = [data]
-    elif is_pandas(data, "Series") and _is_a_row(data, options):
-        data = data.to_frame().T.infer_objects()
+    is_one = isinstance(data, str | bytes | os.PathLike | Image.Image)
+    data = [data] if is_one else _as_row(data, options, data)
     if is_pandas(data, "DataFrame") and len(data):
         data = frames.unlabelled(data, kind, options, shape)
     examples = objects.examples_of(data, kind, options)
@@ -144,10 +146,12 @@ def _examples(data: Any, labels: values.Labels, kind: FileType, options: Options
     return Labelled(examples, (), ["train"] * len(examples), layout=layout, account=account)
 
 
-def _is_a_row(series: Any, options: Options) -> bool:
-    """Whether its index names columns, and not examples."""
-    wanted = {*options.named_inputs, options.text_column}
-    return any(isinstance(name, str) and name in wanted for name in series.index)
+def _as_row(data: Any, options: Options, otherwise: Any) -> Any:
+    """A DataFrame of one row, if `data` is a Series whose index names columns and not examples."""
+    names = {x for x in data.index if isinstance(x, str)} if is_pandas(data, "Series") else set()
+    wanted = options.named_inputs
+    is_a_row = names & {*wanted, options.text_column} or (names and len(wanted) > 1)
+    return data.to_frame().T.infer_objects() if is_a_row else otherwise
 
 
 def _type_of(empty: Any) -> Any:

@@ -83,6 +83,19 @@ def test_grey_and_colour_may_be_mixed():
     assert decoded(classes([RAGGED[0][..., 0], *RAGGED[1:]], Y)).shape == (6, 10, 10, 3)
 
 
+def test_a_thin_picture_among_others_is_no_signal():
+    greys = [np.zeros((8, 64), np.uint8), np.ones((20, 20), np.uint8)]
+    assert decoded(classes(greys, [0, 1])).shape == (2, 10, 10, 1)
+
+
+def test_a_trained_run_is_scored_on_one_example():
+    trained = {"class_names": ("7", "8")}
+    labelled = classes(RAGGED[0], 7.0, **trained)
+    assert (labelled.labels, labelled.inputs.shape) == ([("7",)], (1, 12, 12, 3))
+    row = classes(frame().iloc[1], 8, input_columns=("weight", "count"), **trained)
+    assert row.inputs.ravel().tolist() == [X[1, 1], 2]
+
+
 def test_volumes_of_any_size_are_left_for_their_own_input():
     volumes = [RANDOM.normal(size=(8 + k, 9, 10)) for k in range(6)]
     with pytest.raises(NothingFound):

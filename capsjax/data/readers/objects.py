@@ -89,8 +89,10 @@ def examples_of(data: Any, kind: FileType, options: Options) -> Files | np.ndarr
         return one_by_one(entries, kind, options.layout)
     each = [_numbers(x, f"data[{index}]") for index, x in enumerate(entries)]
     # Pictures of bytes and of floats are on two scales, which stacking would mix.
-    forms = {(x.shape, x.ndim > 1 and x.dtype == np.uint8) for x in each}
-    return np.array(each) if len(forms) < 2 else one_by_one(each, kind, options.layout)
+    if len({(x.shape, x.ndim > 1 and x.dtype == np.uint8) for x in each}) < 2:
+        return np.array(each)
+    _check_no_signals([x.shape for x in each], options)
+    return one_by_one(each, kind, options.layout)
 
 
 def stored(
@@ -169,6 +171,18 @@ def _numbers(entry: Any, name: str) -> np.ndarray:
     return np.array(values, np.float64).reshape(array.shape)
 
 
+def _check_no_signals(shapes: list[tuple[int, ...]], options: Options) -> None:
+    layouts = {options.layout or arrays.guess_layout((1, *shape)) or "" for shape in shapes}
+    have_rows = options.input == "image" or any("H" in layout for layout in layouts)
+    others = [k for k, shape in enumerate(shapes) if shape != shapes[0]]
+    if others and (not have_rows or min(map(len, shapes)) < 2):
+        raise CapsjaxError(
+            f"data[0] has the shape {shapes[0]} and data[{others[0]}] {shapes[others[0]]}, but "
+            "only images and volumes may differ in size. Cut or pad them to one length. If they "
+            "are grey images, pass --input=image."
+        )
+
+
 def _example(entry: Any, name: str, layout: str | None, kind: FileType) -> tuple[Any, str]:
     """One example in the stored order of its axes, and the noun of the input that reads it."""
     if isinstance(entry, Image.Image):
@@ -176,28 +190,21 @@ def _example(entry: Any, name: str, layout: str | None, kind: FileType) -> tuple
             entry.load()  # now, as several threads may open it later
         except Exception as error:  # each of Pillow's decoders fails in its own way
             raise CapsjaxError(f"Cannot read the image {name}: {error}.") from error
-        return entry, IMAGES.noun
+        if not deep.is_deep(entry):
+            return entry, IMAGES.noun
     batch = _numbers(entry, name)[None]
     if not layout or len(layout) != batch.ndim:
         is_volume = kind.noun == "volume" or min(batch.shape[1:], default=0) > max(COLOURS)
-        layout = arrays.guess_layout(batch.shape, are_volumes=is_volume)
-        layout = "NHW" if batch.ndim == 3 and is_volume else layout  # it is too wide for a signal
-    if not layout or "H" not in layout:
-        raise CapsjaxError(
-            f"The examples differ in shape, which only images and volumes may, and {name} has "
-            f"{batch.shape[1:]}. Cut or pad them to one length. For grey images, pass --layout=NHW."
-        )
+        layout = "NHW" if batch.ndim == 3 else arrays.guess_layout(batch.shape, (), is_volume)
     example = arrays.as_examples(batch, layout, name)[0]
-    if "D" in layout:
+    if example.ndim == 4:
         return example.astype(np.float32, copy=False), "volume"
     return example, IMAGES.noun if example.shape[-1] in COLOURS else "array"
 
 
 def _picture(example: Image.Image | np.ndarray) -> images.Picture:
     if isinstance(example, Image.Image):
-        if not deep.is_deep(example):
-            return images.upright(example)
-        example = np.atleast_3d(np.asarray(example))
+        return images.upright(example)
     values = example[..., 0] if example.shape[-1] == 1 else example
     if values.dtype == np.uint8:
         return images.on_white(Image.fromarray(values))
