@@ -1,5 +1,9 @@
 """CSV files of paths and labels, as people and spreadsheets save them."""
 
+import json
+import sys
+
+import pandas as pd
 import pytest
 
 from capsjax.data.own import SourceConfig, read_labelled
@@ -114,6 +118,61 @@ def test_the_user_names_a_column_that_cannot_be_guessed(tmp_path):
 def test_refusals_name_the_line(tmp_path, table, message):
     with pytest.raises(CapsjaxError, match=message):
         read(tmp_path, table)
+
+
+def saved(path, records):
+    if path.suffix == ".parquet":
+        pd.DataFrame(records, index=[7, 3, 5]).to_parquet(path)
+    else:
+        path.write_text("".join(json.dumps(x, ensure_ascii=False) + "\n" for x in records))
+    return read_labelled(SourceConfig(data_dir=str(path)))
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
+def test_records_are_read_as_a_table(tmp_path, name):
+    write_files(tmp_path, IMAGES)
+    files = saved(tmp_path / name, [{"foto": x, "art": y} for x, (y,) in EXPECTED])
+    assert [(x.name, y) for x, y in zip(files.inputs.items, files.labels, strict=True)] == EXPECTED
+    tags = [["a", "b"], ["b"], []]
+    texts = saved(tmp_path / name, [{"text": "so\u2028good", "tags": x} for x in tags])
+    assert (list(texts.inputs), texts.labels) == (["so good"] * 3, list(map(tuple, tags)))
+    rows = saved(tmp_path / name, [{"a": k / 7, "b": k or None, "label": k} for k in range(3)])
+    assert str(rows.inputs[:2].ravel().tolist()) == str([0.0, float("nan"), 1 / 7, 1.0])
+    signals = saved(tmp_path / name, [{"x": [k + 0.5] * 10, "label": k} for k in range(3)])
+    assert signals.inputs.shape == (3, 1, 10, 1)
+
+
+def test_records_in_a_folder_count_only_if_no_other_table_does(tmp_path):
+    def texts(files):
+        write_files(tmp_path, files)
+        return list(read_labelled(SourceConfig(data_dir=str(tmp_path))).inputs)
+
+    record = b'{"text": "one", "label": "a"}\n'
+    assert texts({"train.jsonl": record, "log.jsonl": b"{}"}) == ["one"]
+    assert texts({"t.csv": b"text,label\ntwo,a\n"}) == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("t.jsonl", b'{"text": "a", "label": 1}\n\n{"text": "b"', "line 3, is no JSON object"),
+        ("t.jsonl", b"", "is empty"),
+        ("t.parquet", b"PAR1", "Cannot read"),
+    ],
+)
+def test_damaged_records_are_refused(tmp_path, name, data, message):
+    write_files(tmp_path, {name: data})
+    with pytest.raises(CapsjaxError, match=message):
+        read_labelled(SourceConfig(data_dir=str(tmp_path / name)))
+
+
+def test_only_a_workbook_needs_its_extra(tmp_path, monkeypatch):
+    for module in ("openpyxl", "pandas"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert read(tmp_path, CLEAN) == EXPECTED
+    write_files(tmp_path, {"t.xlsx": b"PK"})
+    with pytest.raises(CapsjaxError, match="pip install openpyxl"):
+        read_labelled(SourceConfig(labels=str(tmp_path / "t.xlsx")))
 
 
 def test_numbered_texts_are_not_taken_for_the_numbered_images_nearby(tmp_path, capsys):

@@ -33,17 +33,22 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def are_keys(self) -> bool:
+        """Whether it is the header of a format that names its columns, and so is on no line."""
+        return not self.line
+
 
 def read_rows(path: epath.Path, encoding: str | None = None, memory_mb: int = 0) -> list[Row]:
     """The rows that hold anything. They may differ in length, as titles and notes do."""
-    check_room(path, BYTES_FOR_EACH * size_of(path), memory_mb)
-    with reading(path):
-        text = _decoded(path.read_bytes(), path, encoding)
-    lines = io.StringIO(text, newline="").readlines()
+    lines = lines_of(path, encoding, memory_mb)
     for number, line in enumerate(lines, 1):
         if len(line) > MOST_COLUMNS and max(map(line.count, _SEPARATORS)) > MOST_COLUMNS:
-            raise _too_wide(path, number)
-    declared = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
+            raise CapsjaxError(
+                f"{path}, line {number}, has more than the limit of {MOST_COLUMNS:,} cells. Give "
+                "each example a line of its own, or save the values with numpy.savez."
+            )
+    declared = re.match(r'"?sep=(.)"?[\r\n]', "".join(lines[:1]), re.IGNORECASE)
     likeliest = "\t" if path.suffix.lower() == ".tsv" else ","
     separator = declared[1] if declared else _separator(lines[:_SAMPLED_LINES], likeliest)
     if separator is None:
@@ -64,12 +69,11 @@ def read_lines(path: epath.Path, encoding: str | None = None) -> list[Row]:
     return [Row(number, [line]) for number, line in enumerate(lines, 1) if line.strip()]
 
 
-def _too_wide(path: epath.Path, line: int) -> CapsjaxError:
-    """The error for a row with more than `MOST_COLUMNS` cells."""
-    return CapsjaxError(
-        f"{path}, line {line}, has more than the limit of {MOST_COLUMNS:,} cells. Give each "
-        "example a line of its own, or save the values with numpy.savez."
-    )
+def lines_of(path: epath.Path, encoding: str | None, memory_mb: int) -> list[str]:
+    """Those of a table's file, with their ends."""
+    check_room(path, BYTES_FOR_EACH * size_of(path), memory_mb)
+    with reading(path):
+        return io.StringIO(_decoded(path.read_bytes(), path, encoding), newline="").readlines()
 
 
 def _rows(reader: Any) -> Iterator[Row]:

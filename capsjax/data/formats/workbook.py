@@ -9,15 +9,14 @@ from etils import epath
 
 from capsjax.data.formats.delimited import Row
 from capsjax.data.formats.raw import check_room, contents
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, import_extra
 
 SUFFIXES = (".xlsx", ".xlsm")
 
 
 def read_sheets(path: epath.Path, memory_mb: int = 0) -> dict[str, list[Row]]:
     """The rows of each visible sheet that has any. A formula counts as its last value."""
-    import openpyxl
-
+    openpyxl = import_extra("openpyxl", "Reading a workbook")
     file = io.BytesIO(contents(path, memory_mb))
     try:
         check_room(path, sum(x.file_size for x in zipfile.ZipFile(file).infolist()), memory_mb)

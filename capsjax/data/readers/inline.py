@@ -28,6 +28,8 @@ _PACKED = re.compile(rf"[-+.\deE]+( +[-+.\deE]+){{{FEWEST_STEPS - 1},}}")
 
 def below_any_title(name: str, rows: list[Row], options: Options) -> Table:
     """The rows of data, and their header if they have one."""
+    if rows[0].are_keys and rows[1:]:
+        return Table(name, rows[0], rows[1:])
     widths = collections.Counter(len(row.cells) for row in rows[:_SAMPLED_ROWS])
     width = max(widths, key=lambda each: (widths[each], each))
     start = next(k for k, row in enumerate(rows) if len(row.cells) >= width)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from etils import epath
 
+from capsjax.data.formats import records
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -137,6 +138,13 @@ def _tables(root: epath.Path) -> list[table.Source]:
 def _likely_tables(folder: epath.Path) -> list[epath.Path]:
     paths = [x for x in entries(folder) if x.suffix.lower() in table.SUFFIXES]
     paths = [x for x in paths if not re.search(r"^~\$|submission|^classes.txt", x.name.lower())]
+    # Logs are JSON Lines too, and a table is often saved in several formats.
+    others = [x for x in paths if x.suffix.lower() in records.SUFFIXES]
+    named = [x for x in others if split_within(x.stem) or _OF_LABELS.search(x.stem)]
+    return _likeliest([x for x in paths if x not in others]) or _likeliest(named)
+
+
+def _likeliest(paths: list[epath.Path]) -> list[epath.Path]:
     of_splits = [path for path in paths if split_within(path.stem)]
     of_labels = [path for path in paths if _OF_LABELS.search(path.stem)]
     both = [path for path in of_splits if path in of_labels]

@@ -26,7 +26,7 @@ def find_start(name: str, rows: list[Row], locator: Locator) -> tuple[Table, int
         sample = rows[index : index + _SAMPLED_ROWS]
         above = [k for k in range(index) if sum(map(bool, rows[k].cells)) > 1]
         for k in reversed(above):
-            if any(names_paths(x) or names_labels(x) for x in rows[k].cells):
+            if rows[k].are_keys or any(names_paths(x) or names_labels(x) for x in rows[k].cells):
                 table = Table(name, rows[k], rows[k + 1 :])
                 return table, _path_column(rows[k].cells, sample, locator)
         # The first files may be missing, and must not then be taken for a title.

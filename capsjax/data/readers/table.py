@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from capsjax.console import counted, warn
-from capsjax.data.formats import workbook
+from capsjax.data.formats import records, workbook
 from capsjax.data.formats.delimited import Row, read_lines, read_rows
 from capsjax.data.labelled import (
     Account,
@@ -28,7 +28,7 @@ from capsjax.data.readers.locating import Locator
 from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
-SUFFIXES = (".csv", ".tsv", ".txt", *workbook.SUFFIXES)
+SUFFIXES = (".csv", ".tsv", ".txt", *workbook.SUFFIXES, *records.SUFFIXES)
 _FEWEST_MEASUREMENTS = 2
 _ANY_FILE = FileType("file", lambda path: not path.is_dir(), lambda path: None)
 
@@ -122,7 +122,8 @@ def _sheets(
     if path.suffix.lower() in workbook.SUFFIXES:
         sheets = workbook.read_sheets(path, options.memory_mb)
     else:
-        sheets = {"": read_rows(path, options.encoding, options.memory_mb)}
+        read = records.read_rows if path.suffix.lower() in records.SUFFIXES else read_rows
+        sheets = {"": read(path, options.encoding, options.memory_mb)}
     if not any(sheets.values()):
         raise CapsjaxError(f"{path} is empty.")
     splits = {title: split for title in sheets if (split := split_within(title))}
