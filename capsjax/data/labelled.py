@@ -128,21 +128,21 @@ class Labelled:
         sources = self.inputs.items if isinstance(self.inputs, Files) else self.sources
         return dataclasses.replace(self, inputs=examples, sources=sources)
 
+    def accounting(self, **fields: Any) -> "Labelled":
+        """With these fields of its account replaced."""
+        return dataclasses.replace(self, account=dataclasses.replace(self.account, **fields))
+
     def passing_over(self, *phrases: str) -> "Labelled":
         """With more in the account of what is not used."""
-        passed_over = (*self.account.passed_over, *phrases)
-        account = dataclasses.replace(self.account, passed_over=passed_over)
-        return dataclasses.replace(self, account=account)
+        return self.accounting(passed_over=(*self.account.passed_over, *phrases))
 
     def telling(self, **settings: Any) -> "Labelled":
         """With more in the account of what was told from the data."""
-        account = dataclasses.replace(self.account, settings={**self.account.settings, **settings})
-        return dataclasses.replace(self, account=account)
+        return self.accounting(settings={**self.account.settings, **settings})
 
     def not_reading(self, *flags: str) -> "Labelled":
         """With more in the account of the flags that mean nothing for these data."""
-        account = dataclasses.replace(self.account, unread=(*self.account.unread, *flags))
-        return dataclasses.replace(self, account=account)
+        return self.accounting(unread=(*self.account.unread, *flags))
 
     def name_of(self, index: int) -> str:
         """What an example is called in messages."""

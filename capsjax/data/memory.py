@@ -162,7 +162,7 @@ def _type_of(empty: Any) -> Any:
 def _for_shape(
     array: np.ndarray, layout: str | None, shape: tuple[int, ...], is_batch: bool
 ) -> np.ndarray:
-    """As `arrays.for_shape`, but a picture may have another size, and may come alone."""
+    """In the stored order of axes. A picture may have another size, and may come alone."""
     if shape[0] == 1 and len(shape) == 3:  # a signal, or a row of a table
         array = array[:, None] if array.ndim == 1 and math.prod(shape) == 1 else array
         layout = arrays.COLUMNS if shape[1] == 1 else layout

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -156,9 +155,12 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
         account,
         groups=[name for each in grouping for name in _entries(each.array)],
     )
-    return Found(
-        labelled, functools.partial(_as_classes, labelled, answers_by_split, source, options)
-    )
+
+    def as_classes() -> Labelled:
+        rows, classes = arrays.class_labels(answers_by_split, list(labelled.class_names), source)
+        return dataclasses.replace(labelled, labels=rows, class_names=classes)
+
+    return Found(labelled, as_classes)
 
 
 def read_inputs(path: epath.Path, layout: str | None, shape: tuple[int, ...]) -> np.ndarray:
@@ -172,7 +174,9 @@ def read_inputs(path: epath.Path, layout: str | None, shape: tuple[int, ...]) ->
     split = max(found, key=SPLITS.index, default="")
     if len(found) > 1:
         warn(f"{path} holds several splits. Only the {split} split is used.")
-    return arrays.for_shape((found[split] if found else named[0]).array, layout, shape, path)
+    array = (found[split] if found else named[0]).array
+    batch, axes = arrays.fitting(array, layout, shape) or (array, arrays.guess_layout(array.shape))
+    return arrays.as_examples(batch, axes, path)
 
 
 def _words(name: str) -> list[str]:
@@ -251,10 +255,3 @@ def _marked_splits(marks: list[Named], count: int, source: object) -> list[str]:
 
 def _entries(array: np.ndarray) -> list[str]:
     return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in array.tolist()]
-
-
-def _as_classes(
-    found: Labelled, answers: list[np.ndarray], source: object, options: Options
-) -> Labelled:
-    labels, names = arrays.class_labels(answers, list(found.class_names), source)
-    return dataclasses.replace(found, labels=labels, class_names=names)

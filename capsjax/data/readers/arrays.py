@@ -102,22 +102,15 @@ def as_examples(array: np.ndarray, layout: str | None, source: object) -> np.nda
         # The first two pass over NaN, as a measurement may be missing.
         ends = (np.fmin, np.fmax) if layout == COLUMNS else (np.minimum, np.maximum)
         within = tuple(range(1, array.ndim))
+        extremes = [end.reduce(array, within, initial=0) for end in ends]
         with np.errstate(over="ignore"):
-            finite = np.isfinite(np.float32([end.reduce(array, within, initial=0) for end in ends]))
+            finite = np.isfinite(np.array(extremes, np.float32))
         if len(bad := np.flatnonzero(~finite.all(0))):
             raise CapsjaxError(f"Example {bad[0]} in {source} holds NaN or an infinite value.")
     axes, order = layout.replace("L", "W"), "NDHWC" if "D" in layout else "NHWC"
     axes += "".join(axis for axis in order if axis not in axes)
     array = array.reshape(array.shape + (1,) * (len(order) - array.ndim))
     return np.ascontiguousarray(array.transpose([axes.index(axis) for axis in order]))
-
-
-def for_shape(
-    array: np.ndarray, layout: str | None, shape: tuple[int, ...], source: object
-) -> np.ndarray:
-    """`as_examples`, where a model's `shape` tells the axes."""
-    batch, axes = fitting(array, layout, shape) or (array, guess_layout(array.shape))
-    return as_examples(batch, axes, source)
 
 
 def fitting(

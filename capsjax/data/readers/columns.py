@@ -10,7 +10,7 @@ from capsjax.data.formats.delimited import Row
 from capsjax.data.labelled import listed, split_called, words_of
 from capsjax.data.numbers import has_decimals, is_number
 from capsjax.data.quantities import names_a_quantity
-from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
 FLAGS = {
@@ -170,7 +170,8 @@ def split_of(cell: str, title: str) -> str | None:
     >>> split_of("Training", "Usage"), split_of("True", "is_valid"), split_of("0", "is_train")
     ('train', 'validation', 'test')
     """
-    if (flagged := _flagged(title)) and cell.lower() in FLAGS:
+    flagged = word(title).startswith("is") and split_called(word(title)[2:])
+    if flagged and cell.lower() in FLAGS:
         return flagged if FLAGS[cell.lower()] else "test" if flagged == "train" else "train"
     return split_called(cell) or _TWO_TESTS.get(word(cell))
 
@@ -178,10 +179,6 @@ def split_of(cell: str, title: str) -> str | None:
 def names_splits(title: str) -> bool:
     """Whether a header says that its column holds the splits, whatever its cells are."""
     return bool(_SPLIT.fullmatch(word(title)))
-
-
-def _flagged(title: str) -> str | None:
-    return split_called(word(title)[2:]) if word(title).startswith("is") else None
 
 
 def _is_split(table: Table, column: int) -> bool:
@@ -192,7 +189,7 @@ def _is_split(table: Table, column: int) -> bool:
 def _split_column(
     table: Table, others: list[int], has_labels: bool, options: Options
 ) -> int | None:
-    if options.split_column == NO_COLUMN:
+    if not options.looks_for_splits:
         return None
     if options.split_column:
         return table.named(options.split_column, "split_column")[0]
@@ -200,7 +197,7 @@ def _split_column(
         later = others if has_labels else others[1:]
         return next((k for k in later if all(map(split_called, table.values(k)))), None)
     found = [k for k in others if names_splits(table.titles[k])]
-    if options.looks_for_splits and (has_labels or len(others) > 1):
+    if has_labels or len(others) > 1:
         found += [k for k in others if _is_split(table, k) and not names_labels(table.titles[k])]
     return next(iter(found), None)
 

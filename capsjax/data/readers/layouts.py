@@ -10,7 +10,6 @@ from etils import epath
 from capsjax.data.formats import records
 from capsjax.data.labelled import (
     SPLITS,
-    Account,
     Files,
     FileType,
     Found,
@@ -19,12 +18,13 @@ from capsjax.data.labelled import (
     listed,
     split_within,
 )
-from capsjax.data.readers import archives, arrays, folders, pairs, table
+from capsjax.data.readers import archives, folders, pairs, table
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import entries, files_below, passed_over, subfolders
 from capsjax.errors import CapsjaxError
 
 _PACKED = re.compile(r"\.(zip|tar|tgz|7z|rar|tar\.(gz|xz|bz2))$", re.IGNORECASE)
+_UNPACK = "{} is packed. Unpack it, and pass that folder as --data_dir."
 _OF_LABELS = re.compile("label|class|annot|truth|target", re.IGNORECASE)
 
 
@@ -47,7 +47,11 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
     if not fault and (found := _read_array_files(root, kind, options)):
         return found
     if sources:
-        _check_one_table_each(sources, root)
+        if len({source.split for source in sources}) < len(sources):
+            raise CapsjaxError(
+                f"{root} has several tables: {listed(source.path.name for source in sources)}. "
+                "Pass the one with the labels as --labels."
+            )
         found = table.read_tables(sources, kind, options)
         return _accounted(found, root, kind, [source.path for source in sources])
     if len(inner := subfolders(root)) == 1 and not fault and not split_within(inner[0].name):
@@ -67,7 +71,9 @@ def read_with_labels(
             named += archives.named_arrays(labels, options, archives.LABELS)
             named = [each._replace(split=None) for each in named]
             return archives.read_archives(named, root, options)
-        return table.read_labels(labels, _unlabelled(named, root, options), options)
+        if len(inputs := [*archives.by_split(named, archives.INPUTS, root).values()]) != 1:
+            raise CapsjaxError(f"With a table of labels, {root} must hold one array of examples.")
+        return table.read_labels(labels, inputs[0].array, root, options)
     if archives.is_array_file(labels):
         raise CapsjaxError(f"{labels} is an array, so --data_dir must be the array of examples.")
     found = table.read_tables([table.Source(labels, root or labels.parent)], kind, options)
@@ -102,7 +108,7 @@ def _read_file(path: epath.Path, kind: FileType, options: Options) -> Found:
     if path.suffix.lower() in table.SUFFIXES:
         return read_with_labels(None, path, kind, options)
     if _PACKED.search(path.name):
-        raise CapsjaxError(f"{path} is packed. Unpack it, and pass that folder as --data_dir.")
+        raise CapsjaxError(_UNPACK.format(path))
     raise CapsjaxError(f"--data_dir takes a folder, a table, or a NumPy file, but not {path.name}.")
 
 
@@ -151,23 +157,6 @@ def _likeliest(paths: list[epath.Path]) -> list[epath.Path]:
     return both or of_splits or of_labels or [x for x in paths if x.suffix.lower() != ".txt"]
 
 
-def _check_one_table_each(sources: list[table.Source], root: epath.Path) -> None:
-    if len({source.split for source in sources}) < len(sources):
-        raise CapsjaxError(
-            f"{root} has several tables: {listed(source.path.name for source in sources)}. "
-            "Pass the one with the labels as --labels."
-        )
-
-
-def _unlabelled(named: list[archives.Named], path: epath.Path, options: Options) -> Labelled:
-    if not (found := archives.by_split(named, archives.INPUTS, path)) or len(found) > 1:
-        raise CapsjaxError(f"With a table of labels, {path} must hold one array of examples.")
-    (inputs,) = found.values()
-    layout = options.layout or arrays.layout_of(inputs.array, options.input)
-    examples, account = arrays.as_examples(inputs.array, layout, path), Account(path.name)
-    return Labelled(examples, (), ["train"] * len(examples), (), layout, account)
-
-
 def _accounted(
     found: Found, root: epath.Path, kind: FileType, read: Iterable[epath.Path], deep: bool = True
 ) -> Found:
@@ -190,7 +179,7 @@ def _no_classes(root: epath.Path) -> Labelled:
 
 def _nothing_in(root: epath.Path, kind: FileType) -> str:
     if packed := [path for path in entries(root) if _PACKED.search(path.name)]:
-        return f"{packed[0]} is packed. Unpack it, and pass that folder as --data_dir."
+        return _UNPACK.format(packed[0])
     everything = dataclasses.replace(kind, matches=lambda path: not path.is_dir())
     example = next(files_below(root, everything), None)
     return (

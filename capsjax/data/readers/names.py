@@ -25,10 +25,8 @@ def plain(cell: object) -> str:
 
 def may_be_missing(name: str) -> bool:
     """Whether a cell that is no number is what someone might write for lack of a value."""
-    return bool(_MISSING.fullmatch(name) or _SIGNS.fullmatch(name)) or name.lower() in (
-        "na",
-        "none",
-    )
+    is_a_word = name.lower() in ("na", "none")
+    return is_a_word or bool(_MISSING.fullmatch(name) or _SIGNS.fullmatch(name))
 
 
 def missing_among(names: Collection[str], options: Options) -> tuple[str, ...]:

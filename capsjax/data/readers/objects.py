@@ -64,7 +64,7 @@ def sequence_of(given: Any, name: str) -> np.ndarray | list:
 def array_of(value: Any, name: str) -> np.ndarray:
     """It shares the memory of `value` where it can. What is masked becomes NaN."""
     if isinstance(value, np.ma.MaskedArray) and value.mask.any() and value.dtype.kind in "biuf":
-        return value.astype(np.float64).filled(math.nan)
+        return np.ma.filled(value.astype(np.float64), math.nan)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # uneven rows, or a tensor on a GPU

@@ -101,15 +101,16 @@ def read_inputs(path: epath.Path, options: Options, is_text: bool) -> tuple[np.n
     return inline.examples(table, held, options)[0], [row.line for row in table.rows]
 
 
-def read_labels(path: epath.Path, examples: Labelled, options: Options) -> Found:
-    """A table that has a row of labels for each of `examples`, in their order."""
+def read_labels(path: epath.Path, array: np.ndarray, source: epath.Path, options: Options) -> Found:
+    """A table that has a row of labels for each example in `array`, which is from `source`."""
+    layout = options.layout or arrays.layout_of(array, options.input)
+    examples, count = arrays.as_examples(array, layout, source), len(array)
     name, rows, _ = next(_sheets(Source(path, path.parent), options, []))
-    count = len(examples.splits)
     if len(rows) - count not in (0, 1):
         raise CapsjaxError(f"{name} has {len(rows):,} rows, for {count:,} examples.")
     table = Table(name, rows[0] if len(rows) > count else None, rows[-count:])
-    part = part_of(table, [], examples.inputs, examples.account.layout, options)
-    labelled = grouped(dataclasses.replace(part.labelled, layout=examples.layout), [part], options)
+    part = part_of(table, [], examples, source.name, options)
+    labelled = grouped(dataclasses.replace(part.labelled, layout=layout), [part], options)
     labelled = labelled.not_reading("text_column", "input_columns")
     return Found(labelled, functools.partial(cells.as_classes, labelled, part.places, options))
 
@@ -237,8 +238,8 @@ def _of_files(table: Table, column: int, locator: Locator, options: Options) -> 
     splits = [paths.folder_split(path, locator.roots[0]) for path in files]
     is_divided = None not in splits and "train" in splits and len(set(splits)) > 1
     if is_divided and options.looks_for_splits and not labelled.account.splits and not table.split:
-        account = dataclasses.replace(labelled.account, splits="from the files' folders")
-        labelled = dataclasses.replace(labelled, splits=splits, account=account)  # type: ignore[arg-type]
+        labelled = dataclasses.replace(labelled, splits=splits)  # type: ignore[arg-type]
+        labelled = labelled.accounting(splits="from the files' folders")
     return part._replace(labelled=labelled)
 
 
@@ -303,11 +304,10 @@ def _joined(parts: list[Labelled], sources: Sequence[Source]) -> Labelled:
         inputs: Any = Files(files, first.inputs.open)
     else:
         inputs = np.concatenate([part.inputs for part in parts])  # type: ignore[misc]
-    origin = first.account.splits or f"from {names}"
-    account = dataclasses.replace(first.account, splits=origin)
     splits = [split for part in parts for split in part.splits]
     groups = [group for part in parts for group in part.groups]
-    return Labelled(inputs, labels, splits, first.class_names, first.layout, account, groups=groups)
+    joined = dataclasses.replace(first, inputs=inputs, labels=labels, splits=splits, groups=groups)
+    return joined.accounting(splits=first.account.splits or f"from {names}")
 
 
 def _form(part: Labelled) -> tuple:
