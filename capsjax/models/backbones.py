@@ -12,7 +12,7 @@ from flax.traverse_util import unflatten_dict
 from flax.typing import Dtype
 from jax import Array
 
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, import_extra
 from capsjax.layers import Conv
 from capsjax.layers.norm import BatchNorm
 from capsjax.storage.files import as_path
@@ -100,12 +100,12 @@ def normalised(images: Array) -> Array:
 
 def read_weights(kind: str, place: str | None, offline: bool) -> dict[str, Any]:
     """The variables of a `ResNet`, from a safetensors file or its folder, or else from the hub."""
-    import safetensors.numpy
-
+    safetensors = import_extra("safetensors", "--backbone")
+    load = import_extra("safetensors.numpy", "--backbone").load
     path = as_path(place or _from_the_hub(BACKBONES[kind], offline))
     path = path / _FILE if path.is_dir() else path
     try:
-        return as_variables(safetensors.numpy.load(path.read_bytes()))
+        return as_variables(load(path.read_bytes()))
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise CapsjaxError(
             f"Cannot read the weights of {kind} from {path}: {error}.\n--backbone_weights takes "
@@ -127,13 +127,10 @@ def as_variables(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _from_the_hub(backbone: Backbone, offline: bool) -> str | os.PathLike:
-    import huggingface_hub
-
+    hub = import_extra("huggingface_hub", "Fetching the weights of --backbone")
     repository, revision, *_ = backbone
     try:
-        return huggingface_hub.hf_hub_download(
-            repository, _FILE, revision=revision, local_files_only=offline
-        )
+        return hub.hf_hub_download(repository, _FILE, revision=revision, local_files_only=offline)
     except Exception as error:  # the hub's versions have different clients, each with its errors
         remedy = (
             f"Fetch {_FILE} from huggingface.co/{repository}, and pass its folder as "
@@ -150,8 +147,7 @@ def _from_the_hub(backbone: Backbone, offline: bool) -> str | os.PathLike:
 
 
 def _why_not_fetched(error: Exception) -> str:
-    from huggingface_hub import errors
-
+    errors = import_extra("huggingface_hub.errors", "--backbone")
     never_began = isinstance(error, errors.LocalEntryNotFoundError)
     cause = (error.__cause__ or error) if never_began else error
     if isinstance(cause, errors.OfflineModeIsEnabled):
