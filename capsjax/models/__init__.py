@@ -1,6 +1,7 @@
 """Whole networks, and the registry in which a run finds them by name."""
 
 from capsjax.models.autoencoder import AutoencoderConfig, TransformingAutoencoder
+from capsjax.models.building import WithDecoder, WithRouting, register_model
 from capsjax.models.capsnet import CapsNet
 from capsjax.models.classification import Classification
 from capsjax.models.convnet import ConvNet
@@ -34,5 +35,8 @@ __all__ = [
     "TextConvNet",
     "TransformingAutoencoder",
     "UNet",
+    "WithDecoder",
+    "WithRouting",
     "build_model",
+    "register_model",
 ]

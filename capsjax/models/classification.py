@@ -12,6 +12,7 @@ import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
+from flax.typing import Dtype
 from jax import Array
 
 from capsjax.routing import Routed
@@ -47,6 +48,20 @@ def classified(
     shown = routed.activations.argmax(-1) if targets is None else targets
     drawn = decode(routed.poses, shown) if decode else None
     return Classification(routed.activations, None, routed.poses, routed.couplings, drawn)
+
+
+def classified_with_logits(routed: Routed) -> Classification:
+    """Class capsules as the outputs of a classifier that learns by cross-entropy."""
+    scores = routed.activations
+    return Classification(scores, from_lengths(scores), routed.poses, routed.couplings)
+
+
+def dense_head(
+    features: Array, classes: int, dtype: Dtype | None, multi_label: bool = False
+) -> Classification:
+    """A baseline's last layer. Its scores are a softmax, or sigmoids if `multi_label`."""
+    logits = nn.Dense(classes, dtype=dtype, name="logits")(features)
+    return Classification(nn.sigmoid(logits) if multi_label else nn.softmax(logits), logits)
 
 
 @runtime_checkable
@@ -90,12 +105,16 @@ def from_lengths(lengths: Array) -> Array:
     return _SHARPNESS * (lengths - 0.5)
 
 
-def dropped(keys: Array | None, features: Array, rate: float, salt: int = 0) -> Array:
-    """Dropout by each example's own key, and so the same on any number of devices."""
+def dropped(keys: Array | None, features: Array, rate: float, salt: int | None = 0) -> Array:
+    """Dropout by each example's own key, and so the same on any number of devices.
+
+    Layers that share the keys each need a `salt` of their own.
+    """
     if keys is None or not rate:
         return features
 
     def kept(key: Array) -> Array:
-        return jax.random.bernoulli(jax.random.fold_in(key, salt), 1 - rate, features.shape[1:])
+        key = key if salt is None else jax.random.fold_in(key, salt)
+        return jax.random.bernoulli(key, 1 - rate, features.shape[1:])
 
     return jnp.where(jax.vmap(kept)(keys), features / (1 - rate), 0)

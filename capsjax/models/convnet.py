@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array
@@ -14,7 +13,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers import Conv, Stem
 from capsjax.layers.conv import square
 from capsjax.models import sizing
-from capsjax.models.classification import Classification
+from capsjax.models.classification import Classification, dense_head, dropped
 from capsjax.models.network import MODELS, ImageShape, ModelSpec, NetworkConfig
 
 
@@ -68,16 +67,8 @@ class ConvNet(nn.Module):
         for index, size in enumerate(self.dense_sizes):
             dense = nn.Dense(size, dtype=self.dtype, kernel_init=init, name=f"dense_{index}")
             hidden = nn.relu(dense(hidden))
-        if keys is not None and self.dropout:
-            # Drawn for each example, so that it does not depend on the number of devices.
-            kept = jax.vmap(
-                lambda key: jax.random.bernoulli(key, 1 - self.dropout, hidden.shape[1:])
-            )
-            hidden = jnp.where(kept(keys), hidden / (1 - self.dropout), 0)
-        logits = nn.Dense(self.classes, dtype=self.dtype, name="logits")(hidden)
-        return Classification(
-            nn.sigmoid(logits) if self.multi_label else nn.softmax(logits), logits
-        )
+        hidden = dropped(keys, hidden, self.dropout, salt=None)
+        return dense_head(hidden, self.classes, self.dtype, self.multi_label)
 
 
 def _max_pool(features: Array) -> Array:

@@ -2,23 +2,64 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
-from flax.core import FrozenDict
 from flax.typing import Dtype
 from jax import Array, lax
 
 from capsjax.activations import length, squash
 from capsjax.config import Settings, option
-from capsjax.layers import Conv, Decoder, GridCapsules, RoutedCapsules, Stem, make_router
+from capsjax.layers import Conv, GridCapsules, RoutedCapsules, Stem
 from capsjax.layers.conv import square
 from capsjax.layers.drawing import as_matrix
 from capsjax.layers.norm import BatchNorm
 from capsjax.models import sizing
-from capsjax.models.classification import Classification, classified
-from capsjax.models.network import MODELS, RULE_READS, ImageShape, ModelSpec, NetworkConfig
+from capsjax.models.building import WithDecoder, WithRouting, register_model
+from capsjax.models.classification import Classification, classified, dense_head
+from capsjax.models.network import ImageShape, ModelSpec
+from capsjax.routing import Routed
+
+
+def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
+    return {**sizing.for_capsules(shape, classes, given), "reconstruction": False}
+
+
+_SPEC = ModelSpec(
+    defaults={"reconstruction": False},
+    preset_overrides={"quick": {"learning_rate": 5e-3}},
+    fit=_fit,
+    backbone=("stem", "stage"),
+    axes=(3, 4),
+    twin="deep_cnn",
+)
+
+
+class CapsuleHead(WithRouting):
+    """A base for a model that groups a grid of features into capsules, and routes them."""
+
+    image_shape: tuple[int, ...] = (28, 28, 1)
+    classes: int = 10
+    _: dataclasses.KW_ONLY
+    primary_types: int = 8
+    primary_size: int = 16
+    class_size: int = 16
+    dtype: Dtype | None = None
+
+    @nn.nowrap
+    def route(self, features: Array, shared_weights: bool = True) -> Routed:
+        """From normalised `[N, *sides, primary_types · primary_size]` to the class capsules."""
+        # Normalised channels would make every capsule long. These start at a length of a half.
+        features /= math.sqrt(self.primary_size)
+        grid = squash(features.reshape(*features.shape[:-1], self.primary_types, self.primary_size))
+        self.sow("intermediates", "inputs", length(grid))
+        layer, sides = (self.classes, self.class_size, self.router()), len(self.image_shape) - 1
+        options: dict[str, Any] = {"gain": 0.5, "dtype": self.dtype, "name": "routed"}
+        if shared_weights:
+            return GridCapsules(*layer, coordinates=False, dimensions=sides, **options)(grid)
+        inputs = lax.collapse(grid, grid.ndim - sides - 2, grid.ndim - 1)
+        return RoutedCapsules(*layer, **options)(inputs)
 
 
 class _Residual(nn.Module):
@@ -26,9 +67,10 @@ class _Residual(nn.Module):
 
     image_shape: tuple[int, ...] = (28, 28, 1)
     classes: int = 10
-    depth: int = 1
-    width: int = 32
-    stage_strides: Sequence[int] = (2, 2)
+    _: dataclasses.KW_ONLY
+    depth: int = option(1, "Residual blocks in each stage.", at_least=0, at_most=100)
+    width: int = option(32, "Channels of the first stage. Each later one doubles them.", at_least=1)
+    stage_strides: tuple[int, ...] = option((2, 2), "The stride of each stage.", at_least=1)
     primary_types: int = 8
     primary_size: int = 16
     stem: Sequence[int] = ()
@@ -62,35 +104,17 @@ class _Residual(nn.Module):
         return layer("primary", features, self.primary_types * self.primary_size)
 
 
-class DeepCapsNet(_Residual):
+@register_model("deep", _SPEC)
+class DeepCapsNet(_Residual, CapsuleHead, WithDecoder):
     """Residual stages with batch norm, primary capsules, and class capsules under any rule.
 
     A stage is a strided convolution and then `depth` blocks of two convolutions. All are 3×3,
-    or 3×3×3 for volumes.
-
-    Attributes:
-        depth: the residual blocks in each stage.
-        width: the channels of the first stage. Each later one has twice as many.
-        stage_strides: one for each stage.
-        shared_weights: whether all positions vote through the same matrices. A shifted object
-            then gives the same class capsule.
-        axis_name: of the devices that batch statistics are taken over. The training loop sets it.
-        image_shape, classes, primary_types, primary_size, class_size, routing, routing_iters,
-            routing_options, reconstruction, decoder_sizes, stem, convolution, dtype:
-            as for `CapsNet`.
+    or 3×3×3 for volumes. With `shared_weights`, a shifted object gives the same class capsule.
     """
 
-    shared_weights: bool = True
-    class_size: int = 16
-    routing: str = "dynamic"
-    routing_iters: int = 3
-    routing_options: Mapping[str, Any] = FrozenDict()
+    _: dataclasses.KW_ONLY
+    shared_weights: bool = option(True, "Let all positions vote through the same matrices.")
     reconstruction: bool = False
-    decoder_sizes: Sequence[int] = (512, 1024)
-
-    def setup(self) -> None:
-        if self.reconstruction:
-            self.decoder = Decoder(self.image_shape, self.decoder_sizes, self.dtype)
 
     @nn.compact
     def __call__(
@@ -98,40 +122,13 @@ class DeepCapsNet(_Residual):
     ) -> Classification:
         """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
         features = self._features(images, training=keys is not None)
-        # Normalised channels would make every capsule long. These start at a length of a half.
-        features /= math.sqrt(self.primary_size)
-        grid = squash(features.reshape(*features.shape[:-1], self.primary_types, self.primary_size))
-        self.sow("intermediates", "inputs", length(grid))
-        router = make_router(self.routing, self.routing_iters, self.routing_options)
-        options: dict[str, Any] = {"gain": 0.5, "dtype": self.dtype, "name": "routed"}
-        if self.shared_weights:
-            layer = GridCapsules(
-                self.classes,
-                self.class_size,
-                router,
-                coordinates=False,
-                dimensions=self._sides,
-                **options,
-            )
-            routed = layer(grid)
-        else:
-            inputs = lax.collapse(grid, grid.ndim - self._sides - 2, grid.ndim - 1)
-            routed = RoutedCapsules(self.classes, self.class_size, router, **options)(inputs)
+        routed = self.route(features, self.shared_weights)
         return classified(routed, targets, self.decode if self.reconstruction else None)
 
-    def decode(self, poses: Array, targets: Array | None = None) -> Array:
-        """Draws the targets' capsule of `[..., J, E]`, or else the longest."""
-        return self.decoder(poses, targets)
 
-
+@register_model("deep_cnn", dataclasses.replace(_SPEC, fit=sizing.stem_only, has_capsules=False))
 class DeepConvNet(_Residual):
-    """The twin of `DeepCapsNet`: the same convolutions, then average pooling and class logits.
-
-    Attributes:
-        multi_label: whether the scores are sigmoids and not a softmax.
-        image_shape, classes, depth, width, stage_strides, primary_types, primary_size, stem,
-            convolution, axis_name, dtype: as for `DeepCapsNet`.
-    """
+    """The twin of `DeepCapsNet`: the same convolutions, then average pooling and class logits."""
 
     multi_label: bool = False
 
@@ -142,44 +139,4 @@ class DeepConvNet(_Residual):
         """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
         features = nn.relu(self._features(images, training=keys is not None))
         pooled = features.mean(range(-self._sides - 1, -1))
-        logits = nn.Dense(self.classes, dtype=self.dtype, name="logits")(pooled)
-        scores = nn.sigmoid(logits) if self.multi_label else nn.softmax(logits)
-        return Classification(scores, logits)
-
-
-def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
-    return {**sizing.for_capsules(shape, classes, given), "reconstruction": False}
-
-
-_STEM_OPTIONS = {
-    "depth": option(1, "Residual blocks in each stage.", at_least=0, at_most=100),
-    "width": option(32, "Channels of the first stage. Each later one doubles them.", at_least=1),
-    "stage_strides": option((2, 2), "The stride of each stage.", at_least=1),
-}
-_STEM_READS = ("stem", "primary_types", "primary_size", "convolution", "dtype")
-_HEAD_READS = ("class_size", "reconstruction", "decoder_sizes")
-_SHARED_WEIGHTS = option(True, "Let all positions vote through the same matrices.")
-_CAPSULES = ModelSpec(
-    options=_STEM_OPTIONS | {"shared_weights": _SHARED_WEIGHTS},
-    reads=(*_STEM_READS, *_HEAD_READS, *RULE_READS),
-    defaults={"primary_types": 8, "primary_size": 16, "reconstruction": False},
-    preset_overrides={"quick": {"learning_rate": 5e-3}},
-    fit=_fit,
-    backbone=("stem", "stage"),
-    axes=(3, 4),
-    twin="deep_cnn",
-)
-_TWIN = dataclasses.replace(
-    _CAPSULES, options=_STEM_OPTIONS, reads=_STEM_READS, fit=sizing.stem_only, has_capsules=False
-)
-
-
-@MODELS.register("deep", _CAPSULES)
-def _build(network: NetworkConfig, shape: ImageShape, classes: int, **own: Any) -> DeepCapsNet:
-    attributes = network.attributes((*_STEM_READS, *_HEAD_READS)) | network.for_the_rule()
-    return DeepCapsNet(shape, classes, **attributes, **own)
-
-
-@MODELS.register("deep_cnn", _TWIN)
-def _build_twin(network: NetworkConfig, shape: ImageShape, classes: int, **own: Any) -> DeepConvNet:
-    return DeepConvNet(shape, classes, **network.attributes((*_STEM_READS, "multi_label")), **own)
+        return dense_head(pooled, self.classes, self.dtype, self.multi_label)

@@ -1,43 +1,45 @@
 """The network of "Matrix Capsules with EM Routing" (Hinton, Sabour and Frosst, 2018)."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
 import flax.linen as nn
-from flax.core import FrozenDict
 from flax.typing import Dtype
 from jax import Array
 
 from capsjax.errors import CapsjaxError
-from capsjax.layers import Conv, ConvCapsules, GridCapsules, Stem, make_router
+from capsjax.layers import Conv, ConvCapsules, GridCapsules, Stem
 from capsjax.layers.conv import square
 from capsjax.models import sizing
+from capsjax.models.building import WithRouting, register_model
 from capsjax.models.classification import Classification, classified
-from capsjax.models.network import MODELS, ImageShape, ModelSpec, NetworkConfig
+from capsjax.models.network import ModelSpec
 
 _POSE_SIZE = 16
 _SMALLEST_SIDE = 13
+_SPEC = ModelSpec(
+    overrides={"routing": "em", "conv_channels": 32},
+    preset_overrides={"quick": {"primary_types": 8, "batch_size": 32, "learning_rate": 2e-2}},
+    fit=sizing.stem_only,
+)
 
 
-class MatrixCapsNet(nn.Module):
+@register_model("matrix", _SPEC)
+class MatrixCapsNet(WithRouting):
     """A convolution, and then primary, two convolutional and class layers of 4×4 poses.
 
-    Attributes:
-        conv_channels: of the convolution.
-        primary_types: the capsules at each position, in every layer but the last.
-        routing: the name of the rule.
-        classes, routing_iters, stem, convolution, dtype, routing_options: as for `CapsNet`.
+    Every layer but the last has `primary_types` capsules at each position.
     """
 
     classes: int = 10
+    _: dataclasses.KW_ONLY
     conv_channels: int = 32
     primary_types: int = 32
     routing: str = "em"
-    routing_iters: int = 3
     stem: Sequence[int] = ()
     convolution: str = "auto"
     dtype: Dtype | None = None
-    routing_options: Mapping[str, Any] = FrozenDict()
+    rule_tuning = ()
 
     @nn.compact
     def __call__(
@@ -63,9 +65,9 @@ class MatrixCapsNet(nn.Module):
         poses, activations = outputs[..., 1:], nn.sigmoid(outputs[..., 0])
 
         def options(name: str, gain: float, sharpness: float) -> dict:
-            router = make_router(self.routing, self.routing_iters, self.routing_options)
+            router = self.router().with_sharpness(sharpness)
             common = {"size": _POSE_SIZE, "dtype": self.dtype, "matrix": True}
-            return common | {"router": router.with_sharpness(sharpness), "gain": gain, "name": name}
+            return common | {"router": router, "gain": gain, "name": name}
 
         # Only the classes need decided activations. Soft ones below them pass gradients on.
         for index, stride in enumerate((2, 1)):
@@ -75,20 +77,3 @@ class MatrixCapsNet(nn.Module):
         self.sow("intermediates", "inputs", activations)
         last = GridCapsules(self.classes, **options("routed", 1.0, 3.0))
         return classified(last(poses, activations))
-
-
-_READS = (
-    *("stem", "conv_channels", "primary_types", "routing", "routing_iters"),
-    *("convolution", "dtype"),
-)
-_SPEC = ModelSpec(
-    reads=_READS,
-    overrides={"routing": "em", "conv_channels": 32},
-    preset_overrides={"quick": {"primary_types": 8, "batch_size": 32, "learning_rate": 2e-2}},
-    fit=sizing.stem_only,
-)
-
-
-@MODELS.register("matrix", _SPEC)
-def _build(network: NetworkConfig, image_shape: ImageShape, classes: int) -> MatrixCapsNet:
-    return MatrixCapsNet(classes, **network.attributes(_READS))

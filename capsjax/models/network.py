@@ -23,10 +23,8 @@ ModelBuilder = Callable[..., nn.Module]
 
 C = TypeVar("C", bound=type[Choosing])
 
-MOST_ITERATIONS = 100
-
-# The options that a model hands on to its routing rule, if the rule has a use for them.
-RULE_READS = ("routing", "routing_iters", "leaky", "stop_gradient", "fused")
+RULE_TUNING = ("leaky", "stop_gradient", "fused")
+"""The options that a model hands on to its routing rule, if the rule has a use for them."""
 
 
 class Weights(NamedTuple):
@@ -76,14 +74,14 @@ class ModelSpec(Spec):
 
 
 MODELS: Registry[ModelBuilder] = Registry("model", ModelSpec(), positional=3)
-"""The builders that `--model` chooses from. Add one with `@MODELS.register("name")`."""
+"""The builders that `--model` chooses from. Add one with `@MODELS.register("name")`, or
+a module itself with `register_model`."""
 
 
-def _defaults_of(config: type[Choosing], model: str) -> dict[str, Any]:
+def _defaults_of(model: str) -> dict[str, Any]:
     """Those of a network's options that this model has other values for."""
     spec = MODELS.spec(model) if model in MODELS else ModelSpec()
-    names = {field.name for field in dataclasses.fields(config)}
-    return {name: x for name, x in {**spec.defaults, **spec.overrides}.items() if name in names}
+    return {name: x for name, x in {**spec.defaults, **spec.overrides}.items() if name in SHARED}
 
 
 def _with_the_models_defaults(config: C) -> C:
@@ -92,9 +90,8 @@ def _with_the_models_defaults(config: C) -> C:
 
     @functools.wraps(plain)
     def initialise(self: Any, *positional: Any, **given: Any) -> None:
-        names = (field.name for field in dataclasses.fields(self) if field.metadata)
-        given = dict(zip(names, positional, strict=False)) | given
-        plain(self, **_defaults_of(config, given.get("model", self.model)) | given)
+        given = dict(zip(SHARED, positional, strict=False)) | given
+        plain(self, **_defaults_of(given.get("model", self.model)) | given)
 
     config.__init__ = initialise  # type: ignore[misc,method-assign]
     return config
@@ -109,7 +106,7 @@ class NetworkConfig(Choosing):
 
     model: str = option("capsnet", "The kind of network.")
     routing: str = option("dynamic", "The routing rule.")
-    routing_iters: int = option(3, "Routing iterations.", at_least=1, at_most=MOST_ITERATIONS)
+    routing_iters: int = option(3, "Routing iterations.", at_least=1, at_most=100)
     reconstruction: bool = option(True, "Train a decoder that redraws the image.")
     stem: tuple[int, ...] = option(
         (), "Channels of convolutions that each halve the input first.", at_least=1
@@ -144,21 +141,20 @@ class NetworkConfig(Choosing):
         choices=("float32", "bfloat16"),
     )
 
-    def attributes(self, names: Iterable[str]) -> dict[str, Any]:
-        """These options as the attributes of a module. `routing` brings `routing_options` along."""
+    def attributes(self, names: Iterable[str], tuning: Iterable[str] = ()) -> dict[str, Any]:
+        """These options as the attributes of a module.
+
+        `routing` brings `routing_options` along: the rule's own, and any of `tuning` that it reads.
+        """
         attributes = {name: getattr(self, name) for name in names}
         if "dtype" in attributes:
             attributes["dtype"] = jnp.dtype(self.dtype)
         if "routing" in attributes:
             own = ROUTERS.arguments(self.routing, self.to_dict())
-            attributes["routing_options"] = FrozenDict(own)
+            reads = ROUTERS.spec(self.routing).reads or ()
+            tuned = {name: getattr(self, name) for name in tuning if name in reads}
+            attributes["routing_options"] = FrozenDict(own | tuned)
         return attributes
-
-    def for_the_rule(self) -> dict[str, Any]:
-        """The attributes `routing`, `routing_iters` and `routing_options`, with all it reads."""
-        attributes, reads = self.attributes(RULE_READS[:2]), ROUTERS.spec(self.routing).reads or ()
-        shared = self.attributes(name for name in RULE_READS[2:] if name in reads)
-        return attributes | {"routing_options": attributes["routing_options"].copy(shared)}
 
     def ignored(self) -> dict[str, str]:
         by_model, by_rule = f"--model={self.model}", f"--routing={self.routing}"
@@ -173,9 +169,8 @@ class NetworkConfig(Choosing):
         if not self.reconstruction:
             ignored["decoder_sizes"] = "--noreconstruction"
         if rule_reads is not None:
-            ignored |= dict.fromkeys(set(RULE_READS[1:]) - set(rule_reads), by_rule)
-        shared = {field.name for field in dataclasses.fields(NetworkConfig) if field.metadata}
-        unread = shared - {"model", "multi_label", *model_reads}
+            ignored |= dict.fromkeys({"routing_iters", *RULE_TUNING} - set(rule_reads), by_rule)
+        unread = SHARED.keys() - {"model", "multi_label", *model_reads}
         if "routing" in unread:
             unread |= {field.name for field in ROUTERS.options(self.routing).values()}
         return ignored | dict.fromkeys(unread, by_model)
@@ -200,6 +195,10 @@ class NetworkConfig(Choosing):
         old, new = (vars(type(self)(name)) for name in (self.model, model))
         kept = {name: new[name] for name, x in old.items() if getattr(self, name) == x}
         return super()._with({**kept, **settings})
+
+
+SHARED = {x.name: x.default for x in dataclasses.fields(NetworkConfig) if x.metadata}
+"""The options that any model may read, with their built-in defaults."""
 
 
 def build_model(config: NetworkConfig, image_shape: ImageShape, classes: int) -> nn.Module:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.typing import Dtype
 from jax import Array
 
 from capsjax.config import Settings, option
@@ -14,60 +14,10 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers.norm import BatchNorm
 from capsjax.models import sizing
 from capsjax.models.backbones import BACKBONES, ResNet, normalised, read_weights
-from capsjax.models.deep import DeepCapsNet, DeepConvNet
-from capsjax.models.network import MODELS, RULE_READS, ImageShape, ModelSpec, NetworkConfig, Weights
-
-_SMALLEST_SIDE = 32
-
-
-def _backbone_features(model: Any, images: Array, training: bool) -> Array:
-    """A small image is enlarged first, as ImageNet's objects fill over a hundred pixels."""
-    count, *sides, channels = images.shape
-    if channels not in (1, 3) or min(sides) == 1:
-        raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
-    as_in_imagenet = model.preprocessing == "imagenet"
-    if (zoom := model.backbone_side / max(sides)) > 1:
-        sides = [round(zoom * side) for side in sides]
-        kernel = "bicubic" if as_in_imagenet else "bilinear"
-        images = jax.image.resize(images, (count, *sides, channels), kernel)
-    images = jnp.broadcast_to(images, (count, *sides, 3))
-    resnet = ResNet(model.kind, model.convolution, model.axis_name, model.dtype, name="backbone")
-    images = normalised(images) if as_in_imagenet else images
-    return resnet(images, training and not model.is_frozen)
-
-
-class ResNetCapsules(DeepCapsNet):
-    """`DeepCapsNet` with a ResNet for its stem.
-
-    Attributes:
-        kind: a name in `BACKBONES`.
-        backbone_side: smaller images are enlarged until their longer side has this many pixels.
-        is_frozen: whether the ResNet keeps its batch statistics in training.
-        preprocessing: with "imagenet" it takes pixels valued 0 to 1, and prepares them as the
-            weights expect. With "data" it takes normalised ones, and enlarges them bilinearly.
-    """
-
-    kind: str = "resnet18"
-    backbone_side: int = 96
-    is_frozen: bool = False
-    preprocessing: str = "imagenet"
-
-    def _features(self, images: Array, training: bool) -> Array:
-        dense = nn.Dense(self.primary_types * self.primary_size, False, self.dtype, name="primary")
-        norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name="primary_norm")
-        return norm(dense(_backbone_features(self, images, training)), not training)
-
-
-class ResNetPooled(DeepConvNet):
-    """The twin of `ResNetCapsules`, with its attributes: the usual ResNet classifier."""
-
-    kind: str = "resnet18"
-    backbone_side: int = 96
-    is_frozen: bool = False
-    preprocessing: str = "imagenet"
-
-    def _features(self, images: Array, training: bool) -> Array:
-        return _backbone_features(self, images, training)
+from capsjax.models.building import register_model
+from capsjax.models.classification import Classification, classified, dense_head
+from capsjax.models.deep import CapsuleHead
+from capsjax.models.network import ImageShape, ModelSpec, Weights
 
 
 def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
@@ -85,63 +35,84 @@ def _weights(settings: Settings) -> Weights:
     )
 
 
-def _attributes(
-    backbone: str, backbone_side: int, backbone_rate: float, backbone_preprocessing: str, **_: Any
-) -> dict[str, Any]:
-    return {
-        "kind": backbone,
-        "backbone_side": backbone_side,
-        "is_frozen": not backbone_rate,
-        "preprocessing": backbone_preprocessing,
-    }
-
-
-_READS = ("convolution", "dtype")
-_HEAD_READS = ("primary_types", "primary_size", "class_size")
-_TWIN = ModelSpec(
-    options={
-        "backbone": option("resnet18", "A pretrained network to build on.", choices=(*BACKBONES,)),
-        "backbone_weights": option(
-            "",
-            "A folder with its model.safetensors, in place of the hub.",
-            identity=False,
-            is_path=True,
-        ),
-        "backbone_rate": option(
-            0.3, "Its share of the learning rate; 0 freezes it.", at_least=0, at_most=1
-        ),
-        "backbone_side": option(
-            96, "Enlarge smaller images to this side for it.", at_least=_SMALLEST_SIDE, at_most=1024
-        ),
-        "backbone_preprocessing": option(
-            "imagenet",
-            "Whose mean and deviation normalise its input.",
-            choices=("imagenet", "data"),
-        ),
-    },
-    reads=_READS,
-    defaults={"primary_types": 8, "primary_size": 16, "reconstruction": False},
+_SPEC = ModelSpec(
+    defaults={"reconstruction": False},
     preset_overrides={"quick": {"learning_rate": 6e-3}},
-    fit=lambda shape, classes, given: {},
+    fit=_fit,
     backbone=("backbone",),
-    has_capsules=False,
     twin="resnet_cnn",
     weights=_weights,
 )
-_CAPSULES = dataclasses.replace(
-    _TWIN, reads=(*_READS, *_HEAD_READS, *RULE_READS), fit=_fit, has_capsules=True
-)
 
 
-@MODELS.register("resnet", _CAPSULES)
-def _build(network: NetworkConfig, shape: ImageShape, classes: int, **own: Any) -> ResNetCapsules:
-    attributes = network.attributes((*_READS, *_HEAD_READS)) | network.for_the_rule()
-    return ResNetCapsules(shape, classes, **attributes, **_attributes(**own))
+class _Pretrained(nn.Module):
+    """What the two models share: the ResNet, and the preparation of its input."""
+
+    image_shape: tuple[int, ...] = (28, 28, 1)
+    classes: int = 10
+    _: dataclasses.KW_ONLY
+    backbone: str = option("resnet18", "A pretrained network to build on.", choices=(*BACKBONES,))
+    backbone_weights: str = option(
+        "",
+        "A folder with its model.safetensors, in place of the hub.",
+        identity=False,
+        is_path=True,
+    )
+    backbone_rate: float = option(
+        0.3, "Its share of the learning rate; 0 freezes it.", at_least=0, at_most=1
+    )
+    backbone_side: int = option(
+        96, "Enlarge smaller images to this side for it.", at_least=32, at_most=1024
+    )
+    # With "imagenet" the model takes pixels valued 0 to 1, and with "data" normalised ones.
+    backbone_preprocessing: str = option(
+        "imagenet", "Whose mean and deviation normalise its input.", choices=("imagenet", "data")
+    )
+    convolution: str = "auto"
+    axis_name: str | None = None
+    dtype: Dtype | None = None
+
+    def _features(self, images: Array, training: bool) -> Array:
+        """A small image is enlarged first, as ImageNet's objects fill over a hundred pixels."""
+        count, *sides, channels = images.shape
+        if channels not in (1, 3) or min(sides) == 1:
+            raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
+        as_in_imagenet = self.backbone_preprocessing == "imagenet"
+        if (zoom := self.backbone_side / max(sides)) > 1:
+            sides = [round(zoom * side) for side in sides]
+            kernel = "bicubic" if as_in_imagenet else "bilinear"
+            images = jax.image.resize(images, (count, *sides, channels), kernel)
+        images = jnp.broadcast_to(images, (count, *sides, 3))
+        images = normalised(images) if as_in_imagenet else images
+        net = ResNet(self.backbone, self.convolution, self.axis_name, self.dtype, name="backbone")
+        return net(images, training and self.backbone_rate > 0)  # a frozen one keeps its statistics
 
 
-@MODELS.register("resnet_cnn", _TWIN)
-def _build_twin(
-    network: NetworkConfig, shape: ImageShape, classes: int, **own: Any
-) -> ResNetPooled:
-    attributes = network.attributes((*_READS, "multi_label"))
-    return ResNetPooled(shape, classes, **attributes, **_attributes(**own))
+@register_model("resnet", _SPEC)
+class ResNetCapsules(_Pretrained, CapsuleHead):
+    """The capsules of `DeepCapsNet` on a ResNet."""
+
+    @nn.compact
+    def __call__(
+        self, images: Array, targets: Array | None = None, *, keys: Array | None = None
+    ) -> Classification:
+        """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
+        dense = nn.Dense(self.primary_types * self.primary_size, False, self.dtype, name="primary")
+        norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name="primary_norm")
+        features = norm(dense(self._features(images, keys is not None)), keys is None)
+        return classified(self.route(features), targets)
+
+
+@register_model("resnet_cnn", dataclasses.replace(_SPEC, fit=lambda *_: {}, has_capsules=False))
+class ResNetPooled(_Pretrained):
+    """The twin of `ResNetCapsules`: the usual ResNet classifier."""
+
+    multi_label: bool = False
+
+    @nn.compact
+    def __call__(
+        self, images: Array, targets: Array | None = None, *, keys: Array | None = None
+    ) -> Classification:
+        """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
+        pooled = nn.relu(self._features(images, keys is not None)).mean((-3, -2))
+        return dense_head(pooled, self.classes, self.dtype, self.multi_label)

@@ -2,51 +2,58 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from flax.core import FrozenDict
 from flax.typing import Dtype
 from jax import Array, lax
 
 from capsjax.activations import squash
 from capsjax.config import option
-from capsjax.layers import Conv, RoutedCapsules, make_router
+from capsjax.layers import Conv, RoutedCapsules
 from capsjax.layers.norm import BatchNorm
-from capsjax.models.classification import Classification, from_lengths
-from capsjax.models.network import MODELS, RULE_READS, ImageShape, ModelSpec, NetworkConfig
+from capsjax.models.building import WithRouting, register_model
+from capsjax.models.classification import Classification, dense_head, from_lengths
+from capsjax.models.network import ModelSpec
 
 LEVELS = 3
 """The sides are halved this many times, so those of a patch are multiples of 8."""
 _FINE_CHANNELS, _TYPES, _CLASS_SIZE = 8, 4, 4
+_SPEC = ModelSpec(
+    defaults={"reconstruction": False},
+    preset_overrides={"quick": {"learning_rate": 4e-3}},
+    fit=lambda *_: {},
+    backbone=("conv", "down"),
+    axes=(3, 4),
+    is_dense=True,
+    twin="unet",
+)
 
 
+@register_model("unet", dataclasses.replace(_SPEC, has_capsules=False))
 class UNet(nn.Module):
     """Convolutions with batch norm and ReLU, at a half, a quarter and an eighth of the size.
 
-    At the full size there are only a few channels, as most of the time would go there.
-
-    Attributes:
-        classes: with the background.
-        width: the channels at half the size. Each further level has twice as many.
-        axis_name: of the devices that batch statistics are taken over. The training loop sets it.
-        convolution, dtype: as for `Conv`.
+    At the full size there are only a few channels, as most of the time would go there. The
+    first stage is at half the size. `classes` include the background.
     """
 
     classes: int = 2
-    width: int = 32
+    width: int = option(
+        32, "Channels of the first stage. Each later one doubles them.", at_least=_TYPES
+    )
     convolution: str = "auto"
     axis_name: str | None = None
     dtype: Dtype | None = None
+    types: ClassVar[int] = 1  # the width is rounded down to a multiple
 
     @nn.compact
     def __call__(
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None
     ) -> Classification:
         """Scores each pixel of `[N, *sides, C]`. With `keys` it uses the batch's statistics."""
-        sides = images.ndim - 2
+        sides, width = images.ndim - 2, self.width - self.width % self.types
 
         def layer(name: str, features: Array, channels: int, size: int = 3) -> Array:
             options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False, "name": name}
@@ -55,16 +62,16 @@ class UNet(nn.Module):
             return norm(convolve(features), use_running_average=keys is None)
 
         fine = nn.relu(layer("conv_fine", images, _FINE_CHANNELS))
-        features, skips = nn.relu(layer("conv_in", fold(fine), self.width, 1)), []
+        features, skips = nn.relu(layer("conv_in", fold(fine), width, 1)), []
         for level in range(LEVELS):
-            channels = self.width << level
+            channels = width << level
             if level:
                 skips.append(features)
                 features = self.down(f"down_{level}", features, channels)
             features = nn.relu(layer(f"conv_{level}a", features, channels))
             features = self.activate(layer(f"conv_{level}b", features, channels))
         for level in reversed(range(LEVELS - 1)):
-            channels = self.width << level
+            channels = width << level
             features = jnp.concatenate(
                 [self.up(f"up_{level}", features, channels), skips.pop()], -1
             )
@@ -92,25 +99,20 @@ class UNet(nn.Module):
     @nn.nowrap
     def head(self, features: Array) -> Classification:
         """Each pixel's scores."""
-        logits = nn.Dense(self.classes, dtype=self.dtype, name="logits")(features)
-        return Classification(nn.softmax(logits), logits)
+        return dense_head(features, self.classes, self.dtype)
 
 
-class CapsUNet(UNet):
+@register_model("caps_unet", _SPEC)
+class CapsUNet(WithRouting, UNet):
     """That U-Net with four types of capsule at each level, and routing from one level to the next.
 
     Going down, each block of 2×2(×2) positions is routed to one. Going up, one position is routed
     to such a block. These are `ConvCapsules` and `TransposedConvCapsules` whose windows do not
     overlap, which makes them ordinary routed layers, and several times as fast. As in SegCaps
     (LaLonde and Bagci, 2018), a pixel's score for a class is the length of a capsule.
-
-    Attributes:
-        routing, routing_iters, routing_options: as for `CapsNet`.
     """
 
-    routing: str = "dynamic"
-    routing_iters: int = 3
-    routing_options: Mapping[str, Any] = FrozenDict()
+    types = _TYPES
 
     @nn.nowrap
     def activate(self, features: Array) -> Array:
@@ -137,8 +139,7 @@ class CapsUNet(UNet):
 
     @nn.nowrap
     def _routed(self, name: str, capsules: int, size: int) -> RoutedCapsules:
-        router = make_router(self.routing, self.routing_iters, self.routing_options)
-        return RoutedCapsules(capsules, size, router, gain=2.0, dtype=self.dtype, name=name)
+        return RoutedCapsules(capsules, size, self.router(), gain=2.0, dtype=self.dtype, name=name)
 
 
 def fold(features: Array) -> Array:
@@ -169,35 +170,3 @@ def _as_capsules(features: Array, types: int) -> Array:
 
 def _as_channels(capsules: Array) -> Array:
     return lax.collapse(capsules, capsules.ndim - 2)
-
-
-_READS = ("convolution", "dtype")
-_PLAIN = ModelSpec(
-    options={
-        "width": option(
-            32, "Channels of the first stage. Each later one doubles them.", at_least=_TYPES
-        )
-    },
-    reads=_READS,
-    defaults={"reconstruction": False},
-    preset_overrides={"quick": {"learning_rate": 4e-3}},
-    fit=lambda shape, classes, given: {},
-    backbone=("conv", "down"),
-    has_capsules=False,
-    axes=(3, 4),
-    is_dense=True,
-    twin="unet",
-)
-
-
-@MODELS.register(
-    "caps_unet", dataclasses.replace(_PLAIN, reads=(*_READS, *RULE_READS), has_capsules=True)
-)
-def _build(network: NetworkConfig, shape: ImageShape, classes: int, width: int = 32) -> CapsUNet:
-    attributes = network.attributes(_READS) | network.for_the_rule()
-    return CapsUNet(classes, width - width % _TYPES, **attributes)
-
-
-@MODELS.register("unet", _PLAIN)
-def _build_plain(network: NetworkConfig, shape: ImageShape, classes: int, width: int = 32) -> UNet:
-    return UNet(classes, width, **network.attributes(_READS))
