@@ -1,39 +1,41 @@
 """The plots of the evidence: ROC and precision-recall curves, and a study's runs side by side."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from capsjax.analysis.plots import panels, plain
 from capsjax.tables import titled
-from capsjax.tasks.class_figures import mixed_classes
+from capsjax.tasks.class_figures import average_precision, mixed_classes, ranked_counts
 
 _MOST_NAMED = 10
 
 
 def of_each_class(present: np.ndarray, scores: np.ndarray, names: Sequence[str]) -> Figure | None:
     """Both curves, from `[N, J]`. Of many classes, only those with the lowest areas are named."""
-    from sklearn import metrics
-
     mixed = mixed_classes(present).tolist()
-    areas = {k: metrics.roc_auc_score(present[:, k], scores[:, k]) for k in mixed}
-    if not areas:
+    if not mixed or not np.isfinite(scores).all():
         return None
+    counts = {k: ranked_counts(present[:, k], scores[:, k]) for k in mixed}
+    rates = {k: [np.append(0, x / x[-1]) for x in both] for k, both in counts.items()}
+    areas = {k: np.trapezoid(y, x) for k, (y, x) in rates.items()}
     named = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_NAMED])
     figure, (roc, precise) = panels(2, height=3.8)
     for k in mixed:
-        pair, name = (present[:, k], scores[:, k]), plain(names[k], 16)
-        precision, recall, _ = metrics.precision_recall_curve(*pair, drop_intermediate=True)
-        drawn = [
-            (roc, metrics.roc_curve(*pair)[:2], areas[k], "default"),
-            (precise, (recall, precision), metrics.average_precision_score(*pair), "steps-post"),
-        ]
-        for axes, points, area, steps in drawn:
-            style = {"color": "0.85", "zorder": 1}
+        (hits, misses), (recall, false_rate) = counts[k], rates[k]
+        precision = np.append(1, hits / (hits + misses))
+        average = average_precision(present[:, k], scores[:, k])
+        for axes, x, y, area, steps in [
+            (roc, false_rate, recall, areas[k], "default"),
+            (precise, recall, precision, average, "steps-pre"),
+        ]:
+            style: dict[str, Any] = {"color": "0.85", "zorder": 1}
             if k in named:
-                style = {"color": f"C{named.index(k)}", "label": f"{area:.3f} {name}"}
-            axes.plot(*points, drawstyle=steps, linewidth=1.2, **style)  # type: ignore[arg-type]
+                label = f"{area:.3f} {plain(names[k], 16)}"
+                style = {"color": f"C{named.index(k)}", "label": label}
+            axes.plot(x, y, drawstyle=steps, linewidth=1.2, **style)
     roc.axline((0, 0), slope=1, color="grey", linestyle=":", linewidth=1)
     roc.set(xlabel="false positive rate", ylabel="true positive rate")
     precise.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))

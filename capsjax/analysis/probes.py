@@ -34,7 +34,9 @@ def reconstructions(run: Run, images: np.ndarray, labels: np.ndarray | None = No
 def perturbations(run: Run, image: np.ndarray, offsets: np.ndarray = PERTURBATIONS) -> np.ndarray:
     """`[E, len(offsets), H, W, C]`: one image redrawn with each dimension of its capsule moved."""
     found = run.predictions(image[None])
-    poses = _poses(found.get("poses"))[0]
+    if "poses" not in found:
+        raise CapsjaxError("This model has no capsules.")
+    poses = found["poses"][0]
     moved = poses + np.eye(poses.shape[-1])[:, None, None, :] * offsets[:, None, None]
     return run.draw(moved.astype(np.float32), np.full(moved.shape[:2], found["scores"].argmax()))
 
@@ -139,9 +141,3 @@ def _sown(model: Any, variables: Any, images: jax.Array) -> tuple[Trace, jax.Arr
     if not {"routed", "inputs"} <= sown.keys():
         return None
     return sown["routed"]["trace"][0], sown["inputs"][0]
-
-
-def _poses(poses: np.ndarray | None) -> np.ndarray:
-    if poses is None:
-        raise CapsjaxError("This model has no capsules.")
-    return poses

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from capsjax.analysis import curves
 from capsjax.tasks.class_figures import average_precision, figures, ranked_counts
 
 
@@ -37,3 +38,21 @@ def test_the_figure_is_the_mean_over_the_classes_that_have_a_curve():
     present[:, 3] = False
     expected = metrics.average_precision_score(present[:, :3], scores[:, :3])
     assert figures(present, scores > 0.5, scores)["average_precision"] == pytest.approx(expected)
+
+
+def test_the_drawn_curves_and_their_areas():
+    present, scores = ranking(7, (60, 2))
+    roc, precise = curves.of_each_class(present, scores, ["a", "b"]).axes
+    pair = present[:, 1], scores[:, 1]
+    rates = metrics.roc_curve(*pair, drop_intermediate=False)[:2]
+    precision, recall, _ = metrics.precision_recall_curve(*pair)
+    np.testing.assert_allclose(roc.lines[1].get_data(), rates)
+    np.testing.assert_allclose(precise.lines[1].get_data(), (recall[::-1], precision[::-1]))
+    assert roc.lines[1].get_label() == f"{metrics.roc_auc_score(*pair):.3f} b"
+    assert precise.lines[1].get_label() == f"{metrics.average_precision_score(*pair):.3f} b"
+
+
+def test_nothing_is_drawn_of_one_class_or_of_scores_that_are_no_numbers():
+    present, scores = ranking(7, (60, 2))
+    assert curves.of_each_class(np.ones_like(present), scores, ["a", "b"]) is None
+    assert curves.of_each_class(present, np.nan * scores, ["a", "b"]) is None
