@@ -21,6 +21,7 @@ EXTRAS = {
     "openpyxl": "tables",
     "pandas": "tables",
     "pillow_heif": "heif",
+    "pyarrow": "tables",
     "pydicom": "medical",
     "safetensors": "backbones",
     "sentencepiece": "text",

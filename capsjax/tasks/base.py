@@ -23,6 +23,7 @@ Predictions = dict[str, Any]
 # Nothing calls these, so a task that has one would not do what its author meant.
 _NO_HOOKS = {"shares", "ranges", "headlines", "selectable", "combined", "conclusions", "cards"}
 _NO_HOOKS |= {"recognises", "weights", "augmented", "reconstruction", "build_model", "packaged"}
+_NO_HOOKS |= {"predict", "summary", "strata", "examples", "drawn_capsules"}
 
 
 class Metric(NamedTuple):

@@ -242,7 +242,9 @@ class SegmentationTask(TaskKind):
                     "Segmentation needs masks, such as a folder masks/ beside images/."
                 )
             source = labelled.sources[index] if labelled.sources else None
-            mask = masks.read(label, example.ndim - 1, source)
+            mask = masks.read(
+                label, example.ndim - 1, source if isinstance(source, epath.Path) else None
+            )
             name = str(label) if isinstance(label, epath.Path) else f"the mask of example {index}"
             if mask.codes.shape != example.shape[:-1]:
                 own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, example.shape[:-1]))

@@ -18,7 +18,6 @@ from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import ImageInput, VolumeInput
 from capsjax.tasks.regression import RegressionTask
-from capsjax.tasks.segmentation import SegmentationTask
 from tests.helpers import write_files
 from tests.own.pictures import encoded, picture
 
@@ -183,15 +182,15 @@ def test_the_tasks_tell_amounts_and_masks():
         (pd.DataFrame(X[:, :2], columns=["u", "v"]), ("u", "v")),
     ]:
         labelled = found(X, labels).labelled
-        assert RegressionTask.recognises(labelled)
+        assert TASKS.spec("regression").recognises(labelled)
         task = RegressionTask(class_names=tuple(labelled.class_names)).learnt_from(labelled)
         assert task.class_names == names
     for labels in (Y, ["1.5", "2.5"] * 3, pd.Categorical([0.5, 1.5] * 3), np.eye(6)):
-        assert not RegressionTask.recognises(found(X, labels).labelled)
+        assert not TASKS.spec("regression").recognises(found(X, labels).labelled)
     masks = [(x[..., 0] > 99).astype(np.uint8) for x in RAGGED]
     for labels in (masks, list(map(Image.fromarray, masks))):
         labelled = found(RAGGED, labels).labelled
-        assert SegmentationTask.recognises(labelled)
+        assert TASKS.spec("segmentation").recognises(labelled)
         np.testing.assert_array_equal(labelled.labels[4], masks[4])
 
 

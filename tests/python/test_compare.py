@@ -62,7 +62,7 @@ def test_in_a_workdir_it_resumes_and_takes_more_recipes(tmp_path, monkeypatch):
     assert len(steps) == 1 and both.result == result_of(tmp_path)
     assert both.table.test_loss["ours"] == first.table.test_loss["ours"]
     assert "barely/trained" in (tmp_path / "report.html").read_text()
-    with pytest.raises(CapsjaxError, match="`m_plus` is 0.9 there"):
+    with pytest.raises(CapsjaxError, match=r"`m_plus` is 0.9 there"):
         compared(workdir=tmp_path, recipes={"ours": {"m_plus": 0.5}})
 
 

@@ -118,7 +118,7 @@ def test_a_saved_copy_is_whole_and_replaces_no_other_run(run, tmp_path):
     longer = fitted(labels=7 - 10 * LABELS, workdir=tmp_path / "copy", steps=42, figures=False)
     assert longer.result["steps"] == 42 and (tmp_path / "copy/report.html").exists()
     with pytest.raises(CapsjaxError, match="started on other data"):
-        fitted(NEW, NEW_LABELS, workdir=tmp_path / "copy")
+        fitted(NEW, 7 - 10 * NEW_LABELS, workdir=tmp_path / "copy")
 
 
 def test_other_data_of_the_same_shapes_compile_nothing_and_learn_their_own_scale(run):
@@ -160,7 +160,7 @@ def test_a_frame_is_a_table_whose_columns_are_found_by_name():
 def test_texts_with_several_labels():
     texts, labels = TEXTS
     lists = [[x, "even"] if k % 2 else [x] for k, x in enumerate(labels)]
-    run = capsjax.fit(texts, lists, steps=60, batch_size=8, width=8, learning_rate=0.02, quiet=True)
+    run = capsjax.fit(texts, lists, steps=60, batch_size=8, learning_rate=0.02, quiet=True)
     assert run.predict("awful bad number 99").names.tolist() == [["down", "even"]]
     assert (run.predict(texts[:2]).probabilities > 0.5).tolist() == [[0, 0, 1], [1, 1, 0]]
 

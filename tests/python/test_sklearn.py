@@ -52,7 +52,7 @@ def test_later_folds_compile_nothing_and_print_nothing(capfd):
 
 def test_texts_and_pictures_of_any_size_pass_through():
     texts, labels = TEXTS
-    fitted = CapsuleClassifier(steps=30, batch_size=8, width=8).fit(pd.Series(texts), labels)
+    fitted = CapsuleClassifier(steps=30, batch_size=8).fit(pd.Series(texts), labels)
     assert fitted.score(texts, labels) == 1
     images, labels = pictures(20)
     ragged = [np.pad(x, k % 2, "edge") for k, x in enumerate(images)]
