@@ -7,7 +7,7 @@ nav:
   - Home: README.md
   - capsules.md
   - pretrained.md
-  - Your data: [your-data.md, files.md, tasks.md, evidence.md, serving.md]
+  - Your data: [python.md, your-data.md, files.md, tasks.md, evidence.md, serving.md]
   - Studies: [experiments.md, results.md, data.md]
   - Library: [library.md, research.md, extending.md, performance.md, kernels.md, api.md]
   - Running: [clusters.md, run-directory.md]

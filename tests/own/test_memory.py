@@ -17,6 +17,7 @@ from capsjax.data.own import OwnDataConfig, SourceConfig, find_examples
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import ImageInput, VolumeInput
+from capsjax.tasks import TASKS
 from capsjax.tasks.regression import RegressionTask
 from tests.helpers import write_files
 from tests.own.pictures import encoded, picture
