@@ -5,7 +5,6 @@ One process reads and writes them, as NumPy arrays, so they belong to no set of 
 
 import contextlib
 import dataclasses
-import errno
 import json
 import os
 import pathlib
@@ -15,11 +14,11 @@ import zlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import jax
 from etils import epath
 
 from capsjax.console import warn
 from capsjax.errors import CapsjaxError
+from capsjax.storage import arrays
 from capsjax.storage.files import is_remote, read_file, reading, write_file, write_json, writing
 
 _MANIFEST = "manifest.json"
@@ -69,7 +68,7 @@ class Checkpoints:
         names = self._names()
         return sorted(int(x) for x in names if _is_step(x) and f"{x}.partial" not in names)
 
-    def save(self, progress: Progress, arrays: dict[str, Any]) -> None:
+    def save(self, progress: Progress, trees: dict[str, Any]) -> None:
         """Writes `{name: pytree of NumPy arrays}`. A failure leaves earlier checkpoints alone."""
         folder = self.directory / str(progress.step)
         if not self._may_delete(progress.step):
@@ -77,11 +76,8 @@ class Checkpoints:
                 f"{folder} was not written by this run, which needs that name for a checkpoint. "
                 "Rename it, and run the same command again."
             )
-        with self._unfinished(progress.step), _staged(folder) as local:
-            try:
-                _write_arrays(local, arrays)
-            except (OSError, ValueError) as error:
-                raise CapsjaxError(f"Cannot write {folder}: {_cause(error)}.") from error
+        with self._unfinished(progress.step), _staged(folder) as local, writing(folder):
+            arrays.write(local, trees)
             checksums = {}
             for path in sorted(filter(pathlib.Path.is_file, local.rglob("*"))):
                 name, data = path.relative_to(local).as_posix(), path.read_bytes()
@@ -89,7 +85,7 @@ class Checkpoints:
                 if is_remote(folder):
                     write_file(folder / name, data)
                 else:
-                    with writing(folder), path.open("ab") as file:
+                    with path.open("ab") as file:
                         os.fsync(file.fileno())
             manifest = {"progress": dataclasses.asdict(progress), "crc32": checksums}
             write_json(folder / _MANIFEST, manifest)
@@ -132,9 +128,9 @@ class Checkpoints:
         with _staged(folder) as local:
             if is_remote(folder):
                 for name in json.loads(_part(folder, _MANIFEST))["crc32"]:
-                    write_file(epath.Path(local / name), _part(folder, name))
-            with _orbax() as orbax:
-                return orbax.load_checkpointables(local, dict.fromkeys(names))
+                    if name.partition("/")[0] in names:
+                        write_file(epath.Path(local / name), _part(folder, name))
+            return arrays.read(local, names)
 
     def _names(self) -> set[str]:
         with reading(self.directory), contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -209,46 +205,3 @@ def _staged(folder: epath.Path) -> Iterator[pathlib.Path]:
         return
     with tempfile.TemporaryDirectory(prefix="capsjax-") as temporary:
         yield pathlib.Path(temporary, folder.name)
-
-
-def _write_arrays(folder: pathlib.Path, arrays: dict[str, Any]) -> None:
-    """Saves with Orbax's older interface, as the newer one needs every process to take part."""
-    import orbax.checkpoint as orbax
-
-    alone = orbax.options.MultiprocessingOptions()
-    if jax.process_count() > 1:
-        alone = orbax.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
-    registry = orbax.DefaultCheckpointHandlerRegistry()
-    for name in arrays:
-        handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-        registry.add(name, orbax.args.PyTreeSave, handler)
-    composite = orbax.CompositeCheckpointHandler(
-        handler_registry=registry, composite_options=orbax.CompositeOptions(alone)
-    )
-    items = {name: orbax.args.PyTreeSave(tree) for name, tree in arrays.items()}
-    with orbax.Checkpointer(composite, multiprocessing_options=alone) as checkpointer:
-        checkpointer.save(folder, args=orbax.args.Composite(**items))
-    # Orbax's markers hold the absolute path, which a run that is passed on should not give away.
-    for marker in folder.rglob("commit_success.txt"):
-        marker.write_bytes(b"")
-
-
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """Orbax, told not to wait for the other processes."""
-    from orbax.checkpoint import v1 as orbax
-
-    context = orbax.Context()
-    if jax.process_count() > 1:
-        # Its own numbering, which on a TPU pod is not that of `jax.process_index`.
-        context.multiprocessing.primary_host = orbax.multihost.process_index()
-        context.multiprocessing.active_processes = {orbax.multihost.process_index()}
-    with context:
-        yield orbax
-
-
-def _cause(error: Exception) -> str:
-    """The system's own words, which TensorStore buries in a page of detail."""
-    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-    known = (words for words in map(os.strerror, codes) if words in str(error))
-    return next(known, str(error).partition("\n")[0][:200])

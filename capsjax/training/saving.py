@@ -1,5 +1,7 @@
 """Writes the training state to a checkpoint, and reads it back."""
 
+import functools
+import os
 from typing import Any
 
 import jax
@@ -24,19 +26,20 @@ def save_state(checkpoints: Checkpoints, progress: Progress, state: State) -> No
 
 def load_state(checkpoints: Checkpoints, step: int, shapes: State) -> State:
     """The state of a checkpoint, which must have these shapes."""
-    stored = checkpoints.load(step, ["optimizer"])["optimizer"]
-    optimizer = _fitted(stored, shapes.optimizer, checkpoints, step)
-    variables = load_variables(checkpoints, step, shapes.variables)
+    stored = checkpoints.load(step, ["variables", "optimizer"])
+    fitted = functools.partial(_fitted, checkpoints.directory / str(step))
+    optimizer = fitted(stored["optimizer"], shapes.optimizer)
+    variables = fitted(stored["variables"], shapes.variables)
     if shapes.average is None:
-        return State(stored["step"], variables, optimizer)
-    trained = _fitted(stored, {_UNAVERAGED: shapes.variables}, checkpoints, step)[_UNAVERAGED]
-    return State(stored["step"], trained, optimizer, average=variables)
+        return State(stored["optimizer"]["step"], variables, optimizer)
+    trained = fitted(stored["optimizer"], {_UNAVERAGED: shapes.variables})[_UNAVERAGED]
+    return State(stored["optimizer"]["step"], trained, optimizer, average=variables)
 
 
 def load_variables(checkpoints: Checkpoints, step: int, shapes: Variables) -> Variables:
     """The model's variables in a checkpoint, which must have these shapes."""
-    stored = _by_path(checkpoints.load(step, ["variables"])["variables"])
-    return _fitted(stored, shapes, checkpoints, step)
+    stored = checkpoints.load(step, ["variables"])["variables"]
+    return _fitted(checkpoints.directory / str(step), stored, shapes)
 
 
 def is_finite(state: State) -> bool:
@@ -54,14 +57,14 @@ def _by_path(tree: Any) -> dict[str, Any]:
     }
 
 
-def _fitted(stored: dict[str, Any], shapes: Any, checkpoints: Checkpoints, step: int) -> Any:
+def _fitted(folder: os.PathLike, tree: Any, shapes: Any) -> Any:
     """The stored arrays as a tree like `shapes`. Orbax itself does not check their shapes."""
-    wanted = _by_path(shapes)
+    stored, wanted = _by_path(tree), _by_path(shapes)
     for path, shape in wanted.items():
         found = np.shape(stored[path]) if path in stored else "missing"
         if found != shape.shape:
             raise CapsjaxError(
-                f"The checkpoint {checkpoints.directory / str(step)} does not fit this model: "
+                f"The checkpoint {folder} does not fit this model: "
                 f"{path} is {found} there, but {shape.shape} here."
             )
     return jax.tree.unflatten(jax.tree.structure(shapes), [stored[path] for path in wanted])
