@@ -10,7 +10,7 @@ from typing import Any
 
 from etils import epath
 
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, MissingExtra
 
 waits_for_store = contextvars.ContextVar("waits_for_store", default=True)
 """Whether this thread's requests are repeated while an object store is away."""
@@ -21,15 +21,17 @@ def as_path(address: str | os.PathLike) -> epath.Path:
     address = os.fspath(address)
     if not is_remote(address):
         return epath.Path(os.path.abspath(os.path.expanduser(address)))
-    scheme = address.partition("://")[0]
-    if scheme not in ("gs", "s3", "az"):
-        raise CapsjaxError(f"Cannot open {address}: only gs://, s3:// and az:// are supported.")
-    from capsjax.storage.remote import RemotePath  # a local run need not wait for the import
+    from capsjax.storage.remote import CLIENTS, RemotePath  # a local run need not wait for it
 
+    client = CLIENTS.get(address.partition("://")[0])
+    if client is None:
+        raise CapsjaxError(f"Cannot open {address}: only gs://, s3:// and az:// are supported.")
     path = RemotePath(address)
     try:
         path.exists()
-    except Exception as error:  # a client may be missing, or fail to find its credentials
+    except ImportError as error:
+        raise MissingExtra(f"{address} needs {client}. Run `pip install {client}`.") from error
+    except Exception as error:  # such as a client that finds no credentials
         raise CapsjaxError(f"Cannot open {address}: {_reason(error)}.") from error
     return path
 

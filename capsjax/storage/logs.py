@@ -1,6 +1,8 @@
-"""The curves of a run: `metrics.jsonl`, and the same numbers for TensorBoard."""
+"""The curves of a run: `metrics.jsonl`, and with tensorboardX the same for TensorBoard."""
 
+import importlib.util
 import json
+import os
 import struct
 import time
 from typing import Any
@@ -10,6 +12,7 @@ from etils import epath
 from capsjax.storage.files import GrowingFile, read_file
 
 Record = dict[str, Any]
+_SET_ON_IMPORT = "CRC32C_SW_MODE"  # by tensorboardX
 
 
 def read_metrics(directory: epath.Path) -> list[Record]:
@@ -34,12 +37,15 @@ class MetricsLog:
         self._events: GrowingFile | None = None
         self._directory = directory
         self._first_step = step + 1
+        self._has_tensorboard = importlib.util.find_spec("tensorboardX") is not None
 
     def write(self, records: list[Record]) -> None:
         """Adds records, each with a `step` and any numbers."""
         if not records:
             return
         self._lines.append(b"".join(map(_line, records)))
+        if not self._has_tensorboard:
+            return
         if self._events is None:
             name = f"events.out.tfevents.{time.time_ns() // 1000}.capsjax"
             # A new session makes TensorBoard forget what an earlier start logged from here on.
@@ -66,10 +72,12 @@ def _scalars(record: Record) -> bytes:
 
 def _event(**fields: Any) -> bytes:
     """One framed event. tensorboardX's own writer has a thread that hides a full disk."""
-    # Imported late: it takes seconds, which the first step should not wait for.
+    was_set = _SET_ON_IMPORT in os.environ
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
+    if not was_set:
+        os.environ.pop(_SET_ON_IMPORT, None)
     data = Event(wall_time=time.time(), **fields).SerializeToString()
     parts = (struct.pack("<Q", len(data)), data)
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

@@ -18,6 +18,7 @@ from etils.epath.stat_utils import StatResult
 from capsjax.console import warn
 from capsjax.storage.files import waits_for_store
 
+CLIENTS = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs"}
 PATIENCE_SECONDS = 30 * 60.0
 RETRY_SECONDS = 5.0
 SECONDS_BETWEEN_WRITES = 1.0  # to one object; Cloud Storage answers 429 to more

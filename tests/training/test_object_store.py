@@ -2,6 +2,7 @@
 
 import io
 import signal
+import sys
 import threading
 import time
 
@@ -14,7 +15,7 @@ from PIL import Image
 
 from capsjax.analysis.gallery import Gallery
 from capsjax.data import DataConfig, load_dataset
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, MissingExtra
 from capsjax.inference import load, load_pretrained
 from capsjax.storage import checkpoints, lock, remote
 from capsjax.storage.directory import RunDirectory
@@ -256,6 +257,12 @@ def test_other_stores_get_their_own_client_even_beside_tensorflow(store, monkeyp
     monkeypatch.setattr(fsspec, "filesystem", lambda name, **_: {scheme: Client}[name]())
     write_file(as_path(f"{scheme}://bucket/run") / "file", b"data")
     assert [file.getvalue() for file in Client.store.values()] == [b"data"]
+
+
+def test_a_missing_client_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(MissingExtra, match=r"s3://bucket/run needs s3fs\. Run `pip install s3fs`"):
+        as_path("s3://bucket/run")
 
 
 def test_tfds_leaves_a_virtual_machine_its_credentials(store, monkeypatch, tmp_path):
