@@ -1,4 +1,4 @@
-"""Shows how training is going: a bar on a terminal, and now and then a line in a log file."""
+"""Shows how training is going: a bar on a terminal or in a notebook, or else occasional lines."""
 
 import sys
 import time
@@ -12,7 +12,14 @@ from capsjax.training import parallel
 from capsjax.training.task import Task
 
 _SECONDS_BETWEEN_LINES = 30
+_NOTEBOOK_COLUMNS = 100
 _ADDED_BY_THE_LOOP = ("step", "loss", "learning_rate", "gradient_norm")
+
+
+class Bar(tqdm):
+    """A bar of plain text, which a notebook shows without widgets, and keeps when it is saved."""
+
+    monitor_interval = 0  # or tqdm would leave a thread running
 
 
 class Display:
@@ -21,13 +28,21 @@ class Display:
     def __init__(self, task: Task, step: int, total: int) -> None:
         self._task, self._total = task, total
         self._last_line = -float("inf")
-        self._bar = tqdm(
+        disable = not parallel.is_leader()
+        in_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
+        has_bar = in_notebook or sys.stderr.isatty()
+        self._has_lines = not disable and not has_bar
+        self._bar = Bar(
             initial=step,
             total=total,
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             desc="compiling",
-            dynamic_ncols=True,
-            disable=not (parallel.is_leader() and sys.stderr.isatty()),
+            # A notebook redraws a line only if the messages around it are in the same stream.
+            file=sys.stdout if in_notebook else sys.stderr,
+            ncols=_NOTEBOOK_COLUMNS if in_notebook else None,
+            miniters=1,  # there is no thread to redraw it if the steps slow down
+            dynamic_ncols=not in_notebook,
+            disable=disable or not has_bar,
         )
 
     def __enter__(self) -> Self:
@@ -42,10 +57,11 @@ class Display:
         parts += [f"{name} {metrics[name]:.4f}" for name in ("loss", *self._shown(metrics))]
         parts += [f"{tqdm.format_interval((self._total - step) * seconds_per_step)} left"]
         line = ", ".join(parts)
+        is_due = step == self._total or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
         if not self._bar.disable:
             self._bar.set_description_str(line, refresh=False)
             self._bar.update(step - self._bar.n)
-        elif step == self._total or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif self._has_lines and is_due:
             self._last_line = time.monotonic()
             say(line)
 
