@@ -30,41 +30,36 @@ def starting() -> Iterator[list[str]]:
     yields then holds the reasons. JAX logs them and keeps no other record.
     """
     reasons: list[str] = []
-    logger, handler = logging.getLogger("jax._src.xla_bridge"), _Keeper()
-    level, propagate = logger.level, logger.propagate
-    logger.addHandler(handler)
+    records: list[logging.LogRecord] = []
+    is_verbose = logging.root.isEnabledFor(logging.INFO)
+
+    def keep(record: logging.LogRecord) -> bool:
+        records.append(record)
+        return is_verbose
+
+    logger = logging.getLogger("jax._src.xla_bridge")
+    level = logger.level
+    logger.addFilter(keep)
     logger.setLevel(logging.INFO)
-    logger.propagate = logging.root.isEnabledFor(logging.INFO)
     try:
         yield reasons
         jax.devices()
     except RuntimeError as error:
         if _CANNOT_START not in str(error):
             raise
-        raise CapsjaxError(
-            " ".join([*str(error).splitlines(), *_logged_reasons(handler.records)])
-        ) from error
+        lines = [*str(error).splitlines(), *_logged_reasons(records)]
+        raise CapsjaxError(" ".join(lines)) from error
     finally:
-        logger.removeHandler(handler)
+        logger.removeFilter(keep)
         logger.setLevel(level)
-        logger.propagate = propagate
     if jax.default_backend() != "cpu":  # no fault of the start, so they are passed on as they came
-        for record in handler.records:
-            if record.levelno >= logging.WARNING and not logging.root.isEnabledFor(logging.INFO):
+        for record in records:
+            if record.levelno >= logging.WARNING and not is_verbose:
                 logger.handle(record)
     elif jax.config.values["jax_platforms"] != "cpu":
-        reasons += _logged_reasons(handler.records) or [
+        reasons += _logged_reasons(records) or [
             f"{name} is installed, but found no device." for name in installed_plugins()
         ]
-
-
-class _Keeper(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.records: list[logging.LogRecord] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.records.append(record)
 
 
 def _logged_reasons(records: list[logging.LogRecord]) -> list[str]:

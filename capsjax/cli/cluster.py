@@ -13,16 +13,7 @@ from capsjax.config import Config, option
 from capsjax.errors import CapsjaxError
 from capsjax.training import parallel
 
-# Our names for the clusters that JAX can detect, and its own.
-_DETECTORS = {
-    "auto": None,
-    "slurm": "slurm",
-    "ompi": "ompi",
-    "mpi4py": "mpi4py",
-    "k8s": "k8s",
-    "gcetpu": "gcetpu",
-    "gketpu": "gketpu",
-}
+_CLUSTERS = ("auto", "slurm", "ompi", "mpi4py", "k8s", "gcetpu", "gketpu")  # as JAX names them
 _JOINING_SECONDS = 300
 _BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
 
@@ -31,7 +22,7 @@ _BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
 class ClusterConfig(Config):
     """Several hosts: give --cluster, or else all of the next three."""
 
-    cluster: str | None = option(None, "Read the hosts from the scheduler.", choices=[*_DETECTORS])
+    cluster: str | None = option(None, "Read the hosts from the scheduler.", choices=_CLUSTERS)
     coordinator: str | None = option(None, "HOST:PORT of process 0.")
     num_processes: int | None = option(None, "The number of processes in the job.", at_least=1)
     process_id: int | None = option(None, "This process's number, from 0.", at_least=0)
@@ -51,7 +42,7 @@ def join(config: ClusterConfig) -> None:
         raise CapsjaxError("--cluster=mpi4py needs that package: pip install mpi4py.")
     # The loop handles SIGTERM itself, in the same way with one process and with many.
     jax.config.update("jax_enable_preemption_service", False)
-    method = _DETECTORS[config.cluster] if config.cluster else "deactivate"
+    method = None if config.cluster == "auto" else config.cluster or "deactivate"
     coordinator = config.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     count, index = config.num_processes, config.process_id
     try:

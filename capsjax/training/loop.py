@@ -15,6 +15,7 @@ from capsjax.console import say, warn
 from capsjax.errors import CapsjaxError
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import RunDirectory
+from capsjax.storage.files import is_remote
 from capsjax.storage.logs import Record
 from capsjax.training import parallel, profiling, saving
 from capsjax.training.callbacks import Callbacks
@@ -22,7 +23,7 @@ from capsjax.training.config import TrainingConfig
 from capsjax.training.display import Display
 from capsjax.training.engine import Engine
 from capsjax.training.evaluation import figures_of
-from capsjax.training.recording import recorder_for
+from capsjax.training.recording import Recorder, Uploader
 from capsjax.training.signals import Interrupted, StopRequest
 from capsjax.training.step import State
 from capsjax.training.task import Task
@@ -61,9 +62,8 @@ class Loop:
         self._diagnose = self.task.diagnose
 
     def _start_recording(self) -> None:
-        self._recorder = recorder_for(
-            self.directory, self.progress, self.engine.step, self.check_lock
-        )
+        kind = Uploader if is_remote(self.directory.path) else Recorder
+        self._recorder = kind(self.directory, self.progress, self.engine.step, self.check_lock)
 
     def run(self, stop: StopRequest) -> Progress:
         """Returns the last checkpoint's progress, or raises `Interrupted` after saving one."""

@@ -1,6 +1,5 @@
 """Writes metrics and checkpoints during training. Only the leader does."""
 
-import dataclasses
 import threading
 import time
 from collections.abc import Callable
@@ -10,16 +9,19 @@ from capsjax.errors import CapsjaxError
 from capsjax.storage import lock
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import RunDirectory
-from capsjax.storage.files import is_remote
 from capsjax.storage.logs import MetricsLog, Record
 from capsjax.training import saving
 from capsjax.training.step import State
 
 UPLOAD_SECONDS = 5.0
+_CLOSING_SECONDS = 1.0  # if the store is away, the thread is left to give up by itself
 
 
 class Recorder:
-    """Writes each record and checkpoint at once, as suits a disk."""
+    """Writes each record and checkpoint at once, as suits a disk.
+
+    The run is at `step`, and `saved` is its latest checkpoint.
+    """
 
     def __init__(
         self, directory: RunDirectory, saved: Progress, step: int, check_lock: Callable[[], None]
@@ -49,12 +51,6 @@ class Recorder:
         """Stops any writing in the background."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Waiting:
-    progress: Progress
-    state: State
-
-
 class Uploader(Recorder):
     """Writes from a thread, so that training goes on while an object store is slow or away.
 
@@ -68,10 +64,11 @@ class Uploader(Recorder):
         super().__init__(directory, saved, step, check_lock)
         self._changed = threading.Condition()
         self._records: list[Record] = []
-        self._waiting: list[_Waiting] = []
+        self._waiting: dict[Progress, State] = {}
         self._error: BaseException | None = None
         self._closed = False
-        threading.Thread(target=self._keep_uploading, daemon=True).start()
+        self._thread = threading.Thread(target=self._keep_uploading, daemon=True)
+        self._thread.start()
 
     def log(self, records: list[Record]) -> None:
         with self._changed:
@@ -81,8 +78,8 @@ class Uploader(Recorder):
     def save(self, progress: Progress, state: State) -> None:
         with self._changed:
             self._raise_any_error()
-            best = [each for each in self._waiting if each.progress.step == progress.best_step]
-            self._waiting = [*best, _Waiting(progress, state)]
+            best = {k: x for k, x in self._waiting.items() if k.step == progress.best_step}
+            self._waiting = best | {progress: state}
             self._changed.notify_all()
 
     def wait(self) -> None:
@@ -94,6 +91,7 @@ class Uploader(Recorder):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+        self._thread.join(_CLOSING_SECONDS)
 
     def _raise_any_error(self) -> None:
         if self._error:
@@ -133,22 +131,14 @@ class Uploader(Recorder):
             if self._closed:
                 return False
             records, self._records = self._records, []
-            due = self._waiting[0] if self._waiting else None
+            due = next(iter(self._waiting.items()), None)
         super().log(records)
         if due is None:
             self._check_lock()
             self._log.flush()
             return True
-        super().save(due.progress, due.state)
+        super().save(*due)
         with self._changed:
-            self._waiting = [each for each in self._waiting if each is not due]
+            self._waiting.pop(due[0], None)
             self._changed.notify_all()
         return True
-
-
-def recorder_for(
-    directory: RunDirectory, saved: Progress, step: int, check_lock: Callable[[], None]
-) -> Recorder:
-    """A recorder that suits the directory, for a run at `step` with the checkpoint `saved`."""
-    kind = Uploader if is_remote(directory.path) else Recorder
-    return kind(directory, saved, step, check_lock)
