@@ -1,10 +1,13 @@
 """The curves of a run: `metrics.jsonl`, and with tensorboardX the same for TensorBoard."""
 
+import functools
 import importlib.util
 import json
 import os
 import struct
 import time
+import warnings
+from types import ModuleType
 from typing import Any
 
 from etils import epath
@@ -12,7 +15,6 @@ from etils import epath
 from capsjax.storage.files import GrowingFile, read_file
 
 Record = dict[str, Any]
-_SET_ON_IMPORT = "CRC32C_SW_MODE"  # by tensorboardX
 
 
 def read_metrics(directory: epath.Path) -> list[Record]:
@@ -72,12 +74,20 @@ def _scalars(record: Record) -> bytes:
 
 def _event(**fields: Any) -> bytes:
     """One framed event. tensorboardX's own writer has a thread that hides a full disk."""
-    was_set = _SET_ON_IMPORT in os.environ
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    if not was_set:
-        os.environ.pop(_SET_ON_IMPORT, None)
-    data = Event(wall_time=time.time(), **fields).SerializeToString()
+    tensorboard = _tensorboard()
+    data = tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+    checksum = tensorboard.record_writer.masked_crc32c
     parts = (struct.pack("<Q", len(data)), data)
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+    return b"".join(part + struct.pack("<I", checksum(part)) for part in parts)
+
+
+@functools.cache
+def _tensorboard() -> ModuleType:
+    """Imported late, as that takes seconds, and without the variable and filters that it adds."""
+    was_set = "CRC32C_SW_MODE" in os.environ
+    with warnings.catch_warnings():
+        import tensorboardX.proto.event_pb2
+        import tensorboardX.record_writer
+    if not was_set:
+        os.environ.pop("CRC32C_SW_MODE", None)
+    return tensorboardX
