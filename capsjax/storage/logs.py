@@ -1,8 +1,13 @@
-"""The curves of a run: `metrics.jsonl`, and the same numbers for TensorBoard."""
+"""The curves of a run: `metrics.jsonl`, and with tensorboardX the same for TensorBoard."""
 
+import functools
+import importlib.util
 import json
+import os
 import struct
 import time
+import warnings
+from types import ModuleType
 from typing import Any
 
 from etils import epath
@@ -34,12 +39,15 @@ class MetricsLog:
         self._events: GrowingFile | None = None
         self._directory = directory
         self._first_step = step + 1
+        self._has_tensorboard = importlib.util.find_spec("tensorboardX") is not None
 
     def write(self, records: list[Record]) -> None:
         """Adds records, each with a `step` and any numbers."""
         if not records:
             return
         self._lines.append(b"".join(map(_line, records)))
+        if not self._has_tensorboard:
+            return
         if self._events is None:
             name = f"events.out.tfevents.{time.time_ns() // 1000}.capsjax"
             # A new session makes TensorBoard forget what an earlier start logged from here on.
@@ -66,10 +74,20 @@ def _scalars(record: Record) -> bytes:
 
 def _event(**fields: Any) -> bytes:
     """One framed event. tensorboardX's own writer has a thread that hides a full disk."""
-    # Imported late: it takes seconds, which the first step should not wait for.
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    data = Event(wall_time=time.time(), **fields).SerializeToString()
+    tensorboard = _tensorboard()
+    data = tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+    checksum = tensorboard.record_writer.masked_crc32c
     parts = (struct.pack("<Q", len(data)), data)
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+    return b"".join(part + struct.pack("<I", checksum(part)) for part in parts)
+
+
+@functools.cache
+def _tensorboard() -> ModuleType:
+    """Imported late, as that takes seconds, and without the variable and filters that it adds."""
+    was_set = "CRC32C_SW_MODE" in os.environ
+    with warnings.catch_warnings():
+        import tensorboardX.proto.event_pb2
+        import tensorboardX.record_writer
+    if not was_set:
+        os.environ.pop("CRC32C_SW_MODE", None)
+    return tensorboardX
