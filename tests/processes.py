@@ -7,6 +7,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from tests.forking import Fork
+
 ROOT = pathlib.Path(__file__).parents[1]
 
 
@@ -16,12 +18,16 @@ class Outcome(NamedTuple):
     err: str
 
 
-def start(module, *flags, devices=1, cwd=ROOT, prefix=(), platforms="cpu"):
+def start(module, *flags, devices=1, cwd=ROOT, prefix=(), platforms="cpu", forked=False):
+    """A `forked` process starts seconds sooner. `tests/forking.py` says what it cannot show."""
     environment = os.environ | {
         "JAX_PLATFORMS": platforms,
         "JAX_NUM_CPU_DEVICES": str(devices),
         "PYTHONPATH": str(ROOT),
     }
+    if forked:
+        assert not prefix
+        return Fork(module, list(map(str, flags)), cwd, environment)
     return subprocess.Popen(
         [*prefix, sys.executable, "-m", module, *map(str, flags)],
         cwd=cwd,
@@ -56,11 +62,11 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def start_cluster(module, *flags, each=((), ()), devices=2):
+def start_cluster(module, *flags, each=((), ()), devices=2, forked=True):
     """One process for each entry of `each`, which holds its own further flags."""
     shared = [*flags, f"--coordinator={free_address()}", f"--num_processes={len(each)}"]
     return [
-        start(module, *shared, f"--process_id={index}", *own, devices=devices)
+        start(module, *shared, f"--process_id={index}", *own, devices=devices, forked=forked)
         for index, own in enumerate(each)
     ]
 

@@ -98,7 +98,7 @@ def test_a_real_coordinator_that_slurm_names_listens_on_loopback_alone(monkeypat
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     monkeypatch.setenv("JAX_COORDINATOR_PORT", processes.free_address().partition(":")[2])
-    leader, bound = processes.start("capsjax", "report", "--cluster=slurm"), set()
+    leader, bound = processes.start("capsjax", "report", "--cluster=slurm", forked=True), set()
     try:
         while not bound and leader.poll() is None:
             time.sleep(0.2)

@@ -57,7 +57,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     outputs = []
     for threads in (1, 2, 7):
         monkeypatch.setenv("PJRT_NPROC", str(threads))
-        pool, digest = processes.succeed("tests.native.digest").out.split()
+        pool, digest = processes.succeed("tests.native.digest", forked=True).out.split()
         assert int(pool) == threads
         outputs.append(digest)
     assert len(set(outputs)) == 1
@@ -65,7 +65,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
 
 def test_long_loops_end_under_pmap_and_from_two_threads(monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", "2")
-    outcome = processes.finish(processes.start("tests.native.crowded", devices=2), 90)
+    outcome = processes.finish(processes.start("tests.native.crowded", devices=2, forked=True), 90)
     assert outcome.status == 0, outcome.err
 
 
@@ -74,7 +74,7 @@ def without_kernels(folder, *arguments):
     lines = ["import pathlib", "from capsjax.native import library"]
     plugin.write_text("\n".join([*lines, f"library.FOLDER = pathlib.Path({str(folder)!r})"]))
     return processes.succeed(
-        "capsjax", *arguments, f"--plugins={plugin},tests/commands/brief_doctor.py"
+        "capsjax", *arguments, f"--plugins={plugin},tests/commands/brief_doctor.py", forked=True
     )
 
 

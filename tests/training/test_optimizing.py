@@ -139,7 +139,7 @@ def test_all_three_resume_exactly_and_do_not_depend_on_the_devices(tmp_path):
     def run(name, *flags, **options):
         flags += ("--clip_norm=1", "--ema_decay=0.9", "--line_search")
         return processes.run(
-            "tests.training.tasks", f"--workdir={tmp_path / name}", *flags, **options
+            "tests.training.tasks", f"--workdir={tmp_path / name}", *flags, forked=True, **options
         )
 
     def outcome(name):

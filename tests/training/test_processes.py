@@ -1,5 +1,6 @@
 """Real processes, real signals, and real clusters on the loopback interface."""
 
+import functools
 import json
 import re
 import signal
@@ -17,6 +18,9 @@ from tests.helpers import assert_close, assert_identical
 pytestmark = pytest.mark.slow  # each test starts processes
 
 TASK = "tests.training.tasks"
+# The two runs that all others are compared with have new interpreters, so their hashes differ.
+run = functools.partial(processes.run, TASK, forked=True)
+succeed = functools.partial(processes.succeed, TASK, forked=True)
 
 
 def state(workdir):
@@ -37,14 +41,14 @@ def assert_same_run(workdir, reference):
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("alone")
-    processes.succeed(TASK, f"--workdir={workdir}")
+    succeed(f"--workdir={workdir}", forked=False)
     return workdir
 
 
 @pytest.fixture(scope="module")
 def together(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("together")
-    leader, other = processes.run_cluster(TASK, f"--workdir={workdir}")
+    leader, other = processes.run_cluster(TASK, f"--workdir={workdir}", forked=False)
     assert (leader.status, other.status) == (0, 0), leader.err + other.err
     assert "4 × cpu, in 2 processes" in leader.out
     assert "step" not in other.out
@@ -53,30 +57,28 @@ def together(tmp_path_factory):
 
 def test_kills_at_every_kind_of_moment_change_nothing(alone, tmp_path):
     for moment in ("manifest:1", "step:7", "save:1", "prune:1", "result:1"):
-        outcome = processes.run(TASK, f"--workdir={tmp_path}", f"--die_at={moment}")
+        outcome = run(f"--workdir={tmp_path}", f"--die_at={moment}")
         assert outcome.status == -signal.SIGKILL, outcome.err
-    processes.succeed(TASK, f"--workdir={tmp_path}")
+    succeed(f"--workdir={tmp_path}")
     assert_same_run(tmp_path, alone)
 
 
 def test_sigterm_and_ctrl_c_save_and_exit(alone, tmp_path):
     for name, moment, step in [("SIGTERM", "step:2", 3), ("SIGINT", "manifest:1", 5)]:
-        outcome = processes.run(
-            TASK, f"--workdir={tmp_path}", f"--die_at={moment}", f"--signal={name}"
-        )
+        outcome = run(f"--workdir={tmp_path}", f"--die_at={moment}", f"--signal={name}")
         assert outcome.status == 128 + signal.Signals[name]
         assert (
             outcome.err
             == f"Stopped by {name} and saved at step {step}. Run the same command to resume.\n"
         )
-    processes.succeed(TASK, f"--workdir={tmp_path}")
+    succeed(f"--workdir={tmp_path}")
     assert_same_run(tmp_path, alone)
 
 
 def test_sigterm_during_the_last_checkpoint_is_not_swallowed(alone, tmp_path):
-    outcome = processes.run(TASK, f"--workdir={tmp_path}", "--die_at=save:3", "--signal=SIGTERM")
+    outcome = run(f"--workdir={tmp_path}", "--die_at=save:3", "--signal=SIGTERM")
     assert (outcome.status, "saved at step 12" in outcome.err) == (143, True)
-    processes.succeed(TASK, f"--workdir={tmp_path}")
+    succeed(f"--workdir={tmp_path}")
     assert_same_run(tmp_path, alone)
 
 
@@ -86,17 +88,17 @@ def test_a_signal_that_the_loop_never_saw_is_passed_on():
 
 
 def test_a_real_failure_to_write_a_checkpoint_is_one_line(alone, tmp_path):
-    processes.run(TASK, f"--workdir={tmp_path}", "--die_at=step:5")
+    run(f"--workdir={tmp_path}", "--die_at=step:5")
     # Files may grow to 2 KiB, which the metrics stay under but Orbax's metadata do not.
     limited = ("bash", "-c", 'ulimit -f 2; exec "$@"', "-")
-    outcome = processes.run(TASK, f"--workdir={tmp_path}", prefix=limited)
+    outcome = run(f"--workdir={tmp_path}", prefix=limited, forked=False)
     assert outcome.err == f"Error: Cannot write {tmp_path}/checkpoints/8: File too large.\n"
-    processes.succeed(TASK, f"--workdir={tmp_path}")
+    succeed(f"--workdir={tmp_path}")
     assert_same_run(tmp_path, alone)
 
 
 def test_one_device_four_and_two_hosts_of_two_agree(alone, together, tmp_path):
-    processes.succeed(TASK, f"--workdir={tmp_path}", devices=4)
+    succeed(f"--workdir={tmp_path}", devices=4)
     for workdir in (tmp_path, together):
         assert_close((losses(workdir), state(workdir)), (losses(alone), state(alone)), 1e-4)
         result, expected = (RunDirectory(each).read_result() for each in (workdir, alone))
@@ -140,8 +142,8 @@ def test_the_library_caches_nothing_that_spans_hosts_and_all_else(tmp_path):
 
 
 def test_a_run_resumes_on_another_number_of_devices(alone, tmp_path):
-    processes.run(TASK, f"--workdir={tmp_path}", "--die_at=step:6", devices=4)
-    assert "Resuming from step 4" in processes.succeed(TASK, f"--workdir={tmp_path}").out
+    run(f"--workdir={tmp_path}", "--die_at=step:6", devices=4)
+    assert "Resuming from step 4" in succeed(f"--workdir={tmp_path}").out
     assert_close((losses(tmp_path), state(tmp_path)), (losses(alone), state(alone)), 1e-4)
 
 
