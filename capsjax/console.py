@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 from tqdm import tqdm
@@ -16,6 +17,16 @@ from capsjax.tables import printable
 _KEPT: list[list[str]] = []
 _IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
 _WORDING = contextvars.ContextVar[Callable[[str], str]]("wording", default=str)
+
+
+class Bar(tqdm):
+    """A progress bar of plain text, which a notebook shows without widgets."""
+
+    monitor_interval = 0  # or tqdm would leave a thread running
+
+    def __init__(self, *arguments: Any, disable: bool | None = None, **options: Any) -> None:
+        is_silent = jax.process_index() > 0 or is_quiet()
+        super().__init__(*arguments, disable=is_silent or disable, **options)
 
 
 def say(message: str) -> None:

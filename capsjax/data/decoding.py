@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
-from capsjax.console import counted, warn
+from capsjax.console import Bar, counted, warn
 from capsjax.data import ragged
 from capsjax.data.examples import Arrays, Batch, Examples, checksum_of
 from capsjax.data.formats.images import Picture, UnreadableImage, fitted, padded
@@ -189,7 +188,7 @@ def _attempts(
             return error
 
     results = _mapped(attempt, pictures.items, on_threads)
-    return tqdm(results, doing, len(pictures), leave=False, delay=1, disable=None)
+    return Bar(results, doing, len(pictures), leave=False, delay=1)
 
 
 def _is_large(shape: ImageShape) -> bool:

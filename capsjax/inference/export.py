@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 
 import capsjax
+from capsjax.errors import import_extra
 from capsjax.inputs import Input
 from capsjax.storage.outputs import Outputs
 
@@ -27,6 +28,7 @@ def write_export(
     platform: str | None = None,
 ) -> None:
     """Writes `function` of a batch of stored examples, and describes it. See `Run.export`."""
+    import_extra("flatbuffers", "Exporting")
     paths = [folder / f"model.{suffix}" for suffix in ("json", "jaxexport", "stablehlo")]
     for path in paths:
         guard.check(path)

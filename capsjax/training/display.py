@@ -7,19 +7,12 @@ from typing import Self
 
 from tqdm import tqdm
 
-from capsjax.console import say
-from capsjax.training import parallel
+from capsjax.console import Bar, say
 from capsjax.training.task import Task
 
 _SECONDS_BETWEEN_LINES = 30
 _NOTEBOOK_COLUMNS = 100
 _ADDED_BY_THE_LOOP = ("step", "loss", "learning_rate", "gradient_norm")
-
-
-class Bar(tqdm):
-    """A bar of plain text, which a notebook shows without widgets, and keeps when it is saved."""
-
-    monitor_interval = 0  # or tqdm would leave a thread running
 
 
 class Display:
@@ -28,10 +21,9 @@ class Display:
     def __init__(self, task: Task, step: int, total: int) -> None:
         self._task, self._total = task, total
         self._last_line = -float("inf")
-        disable = not parallel.is_leader()
         in_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
         has_bar = in_notebook or sys.stderr.isatty()
-        self._has_lines = not disable and not has_bar
+        self._has_lines = not has_bar
         self._bar = Bar(
             initial=step,
             total=total,
@@ -42,7 +34,7 @@ class Display:
             ncols=_NOTEBOOK_COLUMNS if in_notebook else None,
             miniters=1,  # there is no thread to redraw it if the steps slow down
             dynamic_ncols=not in_notebook,
-            disable=disable or not has_bar,
+            disable=not has_bar,
         )
 
     def __enter__(self) -> Self:

@@ -6,9 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
-from tqdm import tqdm
 
-from capsjax.console import is_quiet
+from capsjax.console import Bar
 from capsjax.data.examples import Batch, Examples, as_examples
 from capsjax.training import parallel
 from capsjax.training.programs import Program, shared
@@ -29,9 +28,8 @@ class Evaluator:
         positions = parallel.local_positions(self._batch_size)
         fixed = parallel.replicate((self._program.numbers, variables))
         starts = range(0, len(examples), self._batch_size)
-        quiet = None if parallel.is_leader() and not is_quiet() else True
         parts = []
-        for start in tqdm(starts, "Evaluating", unit="batch", leave=False, delay=1, disable=quiet):
+        for start in Bar(starts, "Evaluating", unit="batch", leave=False, delay=1):
             # The last batch is filled up with the last example, and cut back below.
             batch = examples.batch(np.minimum(start + positions.ravel(), len(examples) - 1))
             batch = jax.tree.map(lambda x: x.reshape(*positions.shape, *x.shape[1:]), batch)

@@ -21,7 +21,7 @@ from capsjax.training import train
 from tests.training.tasks import CONFIG, regression
 
 def run(workdir):
-    task = regression(validation=None, test=None)
+    task = regression()
     train(task, CONFIG.override(steps=4, checkpoint_every=2), workdir)
 """
 COMPARE = """

@@ -256,16 +256,15 @@ def test_an_interrupted_extension_is_not_marked_as_finished(workdir, reference):
     assert_ends_like(reference, workdir)
 
 
-def test_a_finished_run_is_presented_again_only_if_something_is_missing(workdir, eight_steps):
-    figure, calls = workdir / "figure", []
+def test_a_finished_run_is_tested_and_concluded_only_once(workdir, eight_steps):
+    calls = []
 
-    def present(trained, tested):
+    def conclude(variables, tested):
         calls.append(len(tested["loss"]))
-        figure.touch()
+        return {}
 
     for _ in range(2):
-        options = {"present": present, "is_presented": lambda _: figure.exists()}
-        trained = train(regression(), CONSTANT.override(steps=8), workdir, **options)
+        trained = train(regression(), CONSTANT.override(steps=8), workdir, conclude=conclude)
     assert (calls, trained.result) == ([27], eight_steps.result)
 
 

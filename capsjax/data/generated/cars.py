@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from tqdm import tqdm
 
+from capsjax.console import Bar
 from capsjax.data.examples import Arrays
 from capsjax.data.generated.rendering import Hits, cast, shade, turn
 from capsjax.order import scramble
@@ -153,7 +153,7 @@ def _rendered(views: Callable[[Car, Array], dict[str, Array]], numbers: np.ndarr
     padded = np.pad(draws, [(0, -len(draws) % _CHUNK), (0, 0)]).astype(np.float32)
     shape_draws = len(Car._fields)
     render = jax.jit(lambda x: lax.map(lambda row: views(Car.drawn(row), row[shape_draws:]), x))
-    chunks = tqdm(padded.reshape(-1, _CHUNK, _DRAWS), "Rendering", leave=False, disable=None)
+    chunks = Bar(padded.reshape(-1, _CHUNK, _DRAWS), "Rendering", leave=False)
     parts = [jax.device_get(render(chunk)) for chunk in chunks]
     return Arrays(jax.tree.map(lambda *rows: np.concatenate(rows)[: len(numbers)], *parts))
 
