@@ -13,6 +13,7 @@ import numpy as np
 from capsjax.config import Config, option
 from capsjax.console import say
 from capsjax.data import AugmentationConfig, labels_of
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import Files
 from capsjax.data.own import OWN, SourceConfig, find_examples
 from capsjax.errors import CapsjaxError
@@ -72,7 +73,7 @@ def listed_files(sources: Iterable[SourceConfig], input: Input) -> list[os.PathL
             found += labelled.inputs.items if isinstance(labelled.inputs, Files) else ()
             found += labelled.labels
     parts = (part for x in found for part in (x if isinstance(x, tuple) else [x]))
-    return [part for part in parts if isinstance(part, os.PathLike)]
+    return [path for part in parts for path in paths_of(part)]
 
 
 def _sheet(plan: Plan) -> bytes:

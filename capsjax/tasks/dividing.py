@@ -5,11 +5,11 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 
 from capsjax.console import counted, warn
 from capsjax.data import Examples, splitting
 from capsjax.data.decoding import Decoded, checksums_of
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import Labelled, listed, natural_order
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
@@ -49,7 +49,7 @@ def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: Task
     _doubt_copies(labelled, decoded.checksums, targets)
     survey = Survey(
         names=[labelled.name_of(k) for k in range(count)],
-        masks=[str(x) if isinstance(x, epath.Path) else None for x in labelled.labels],
+        masks=[str(x) if paths_of(x) else None for x in labelled.labels],
         checksums=decoded.checksums,
         splits=labelled.splits,
         classes=labelled.labels if by_class else [()] * count,

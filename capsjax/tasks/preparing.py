@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from etils import epath
 
 from capsjax.config import Settings
 from capsjax.console import counted
 from capsjax.data import Dataset, first, splitting
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import (
     SPLITS,
     Account,
@@ -191,7 +191,7 @@ def _find(
 
 def _claimant(files: Any) -> str | None:
     """The input that claims most of a few of these files, if any does."""
-    sample = [x for x in files.items[:: len(files) // 5 + 1] if isinstance(x, epath.Path)]
+    sample = [path for x in files.items[:: len(files) // 5 + 1] for path in paths_of(x)[:1]]
     claims = {name: sum(map(INPUTS.spec(name).claims, sample)) for name in INPUTS.names()}
     return next((name for name, count in claims.items() if count > len(sample) / 2), None)
 

@@ -16,6 +16,7 @@ from capsjax.data import AugmentationConfig, Dataset, Examples, ragged
 from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
 from capsjax.data.formats import masks
+from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED, Patches, stitched
 from capsjax.errors import CapsjaxError
@@ -36,7 +37,7 @@ _MASKS_MB = 1024
 
 
 def _are_masks(labelled: Labelled) -> bool:
-    return isinstance(labelled.labels[0], epath.Path) or np.ndim(labelled.labels[0]) > 1
+    return bool(paths_of(labelled.labels[0])) or np.ndim(labelled.labels[0]) > 1
 
 
 _SPEC = TaskSpec(reads=("class_weights",), overrides={"model": "caps_unet"}, recognises=_are_masks)
@@ -237,15 +238,13 @@ class SegmentationTask(TaskKind):
         examples: Any = labelled.inputs
         for index in places:
             label, example = labelled.labels[index], examples[index]
-            if not isinstance(label, epath.Path | np.ndarray):
+            if not isinstance(label, epath.Path | np.ndarray | Drawn):
                 raise CapsjaxError(
                     "Segmentation needs masks, such as a folder masks/ beside images/."
                 )
             source = labelled.sources[index] if labelled.sources else None
-            mask = masks.read(
-                label, example.ndim - 1, source if isinstance(source, epath.Path) else None
-            )
-            name = str(label) if isinstance(label, epath.Path) else f"the mask of example {index}"
+            mask = masks.read(label, example, next(iter(paths_of(source)), None))
+            name = str(label) if paths_of(label) else f"the mask of example {index}"
             if mask.codes.shape != example.shape[:-1]:
                 own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, example.shape[:-1]))
                 raise CapsjaxError(

@@ -14,6 +14,7 @@ from etils import epath
 from PIL import Image, ImageOps
 
 from capsjax.data.formats import npz, volumes
+from capsjax.data.formats.parts import Drawn
 from capsjax.data.formats.raw import contents, explaining
 from capsjax.errors import CapsjaxError
 
@@ -29,15 +30,17 @@ class Mask(NamedTuple):
     is_jpeg: bool = False
 
 
-def read(label: epath.Path | np.ndarray, sides: int, example: epath.Path | None = None) -> Mask:
-    """The mask of an example that has this many `sides`, and that is in the file `example`."""
+def read(
+    label: epath.Path | np.ndarray | Drawn, pixels: np.ndarray, example: epath.Path | None = None
+) -> Mask:
+    """The mask of the example with these `pixels`, which is in the file `example`."""
+    sides = pixels.ndim - 1
+    if isinstance(label, Drawn):
+        return Mask(label.codes(pixels, example))
     if isinstance(label, np.ndarray):
         return Mask(_codes(label, sides, "an array of labels"))
     if sides == 3:
-        volume = volumes.read(label)
-        if example and not volume.is_placed:  # it is then in the order of its example's voxels
-            volume = volume._replace(affine=volumes.read(example).affine)
-        return Mask(_codes(volume.upright(), sides, label))
+        return Mask(_codes(volumes.read_mask(label, pixels.shape[:3], example), sides, label))
     if label.suffix.lower() == ".npy":
         return Mask(_codes(npz.read_arrays(label)[npz.UNNAMED], sides, label))
     data = contents(label)

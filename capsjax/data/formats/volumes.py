@@ -94,6 +94,14 @@ def read(path: epath.Path) -> Volume:
     return volume
 
 
+def read_mask(path: epath.Path, sides: tuple[int, ...], example: epath.Path | None) -> np.ndarray:
+    """`[D, H, W, C]`, for the example in the file `example`, which was read with these `sides`."""
+    volume = read(path)
+    if example and not volume.is_placed:  # it is then in the order of its example's voxels
+        volume = volume._replace(affine=read(example).affine)
+    return volume.upright()
+
+
 def encoded_like(upright: np.ndarray, source: epath.Path) -> tuple[str, bytes]:
     """The suffix and the bytes of `[D, H, W]`, in the format, the order and the place of `source`.
 
