@@ -21,8 +21,8 @@ from capsjax.errors import CapsjaxError
 Settings = Mapping[str, Any]
 """Values of options, by the names of their flags."""
 
-BUILT_IN_FLAGS: set[str] = set()
-"""The names that this package's own configurations have taken."""
+BUILT_IN_FLAGS: dict[str, dataclasses.Field] = {}
+"""The options of this package's own configurations, by the names that they have taken."""
 
 _WITHIN = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
 _ACCEPTED: dict[type, tuple[str, Any]] = {
@@ -85,7 +85,7 @@ class Config:
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("capsjax."):
             fields = (x for x in vars(cls).items() if isinstance(x[1], dataclasses.Field))
-            BUILT_IN_FLAGS.update(name for name, field in fields if field.metadata)
+            BUILT_IN_FLAGS.update((name, field) for name, field in fields if field.metadata)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -5,18 +5,18 @@ import contextvars
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 from tqdm import tqdm
 
+from capsjax.keywords import worded
 from capsjax.tables import printable
 
 # A list for each `keeping_warnings` that is open. Any thread may warn.
 _KEPT: list[list[str]] = []
 _IS_QUIET = contextvars.ContextVar("is_quiet", default=False)
-_WORDING = contextvars.ContextVar[Callable[[str], str]]("wording", default=str)
 
 
 class Bar(tqdm):
@@ -32,7 +32,7 @@ class Bar(tqdm):
 def say(message: str) -> None:
     """Prints a line or several, above the progress bar if there is one."""
     if jax.process_index() == 0 and not is_quiet():
-        tqdm.write("\n".join(map(printable, _WORDING.get()(message).split("\n"))))
+        tqdm.write("\n".join(map(printable, worded(message).split("\n"))))
         sys.stdout.flush()
 
 
@@ -42,7 +42,7 @@ def warn(message: str) -> None:
         return
     for kept in _KEPT:
         kept.append(message)
-    message = as_sentences(_WORDING.get()(message))
+    message = as_sentences(worded(message))
     if is_quiet():
         warnings.warn(message, stacklevel=2)
     elif jax.process_index() == 0:
@@ -55,12 +55,13 @@ def is_quiet() -> bool:
 
 
 @contextlib.contextmanager
-def speaking(wording: Callable[[str], str], *, quiet: bool) -> Iterator[None]:
-    """Rewords every message. With `quiet` none is printed, and warnings become Python's."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(_WORDING.reset, _WORDING.set(wording))
-        stack.callback(_IS_QUIET.reset, _IS_QUIET.set(quiet))
+def being_quiet(quiet: bool) -> Iterator[None]:
+    """With `quiet`, no message is printed, and warnings become Python's."""
+    token = _IS_QUIET.set(quiet)
+    try:
         yield
+    finally:
+        _IS_QUIET.reset(token)
 
 
 def as_sentences(message: str) -> str:

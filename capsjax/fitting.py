@@ -46,7 +46,7 @@ def fit(
 
 def fit_request(request: Request[Recipe]) -> Run:
     """What `fit` and `capsjax train` both do."""
-    if request.config.has_several_runs:
+    if request.config.has_several_runs or (request.stored or {}).get("recipes"):
         return compare_request(request).run
     found = read(request)  # the examples, their splits, the input and the task
     plan = choose(found)  # the settings that were left open, and the model

@@ -23,7 +23,9 @@ LEVELS = [
     {"models", "data"},
     {"layers", "storage", "testing"},
     {"routing", "convolution", "losses", "poses", "registry"},
-    {"activations", "config", "console", "native"},
+    {"activations", "console", "native"},
+    {"keywords"},
+    {"config"},
     {"precision", "errors", "tables", "allocator", "varying", "order", "interrupts"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LEVELS) for part in parts}

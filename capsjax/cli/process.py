@@ -25,6 +25,7 @@ from capsjax.config import Config, option
 from capsjax.console import as_sentences, warn
 from capsjax.data.cache import cache_directory
 from capsjax.errors import CapsjaxError
+from capsjax.keywords import called_from
 from capsjax.storage.files import is_remote
 from capsjax.training import Interrupted
 
@@ -107,7 +108,8 @@ def reporting_errors() -> Iterator[None]:
     """Ends the process with a line or two for any fault that is not a bug."""
     try:
         interrupts.raise_from_now_on()
-        yield
+        with called_from("command"):
+            yield
     except Interrupted as interruption:
         _exit(str(interruption), 128 + interruption.signal_number)
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ from capsjax.console import say
 from capsjax.data.own import OWN
 from capsjax.errors import CapsjaxError
 from capsjax.inference.run import Run
-from capsjax.inference.splits import Source, SplitReader
+from capsjax.inference.splits import SplitReader, TestData
 from capsjax.models import Classification
 from capsjax.tasks import Predictions, TaskKind
 from capsjax.tasks.calibration import Calibration
@@ -46,7 +46,7 @@ class Ensemble(Run):
         return super().__repr__().replace("Run", f"Ensemble of {len(self.members)}", 1)
 
     def _evaluated(
-        self, task: TaskKind, source: Source, split: str | None, count: int | None
+        self, task: TaskKind, source: TestData, split: str | None, count: int | None
     ) -> dict[str, Any]:
         """On the data of the folds, each model is scored on its own test."""
         if not self._has_folds or not self._are_its_own(source):
@@ -65,7 +65,7 @@ class Ensemble(Run):
         # The folds' other splits overlap, so their examples are not independent.
         return counted | (tests.result() if split == "test" else tests.figures)
 
-    def _are_its_own(self, source: Source) -> bool:
+    def _are_its_own(self, source: TestData) -> bool:
         if source.settings.get("dataset", OWN) not in (OWN, self.config.get("dataset")):
             return False
         places = {name: source.settings.get(name) for name in ("data_dir", "labels")}

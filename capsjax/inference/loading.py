@@ -48,7 +48,7 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
     try:
-        run = rebuild(stored, variables, model).kept_in(directory, result)
+        run = rebuild(stored, variables, model).kept_in(directory, latest.step, result)
     except CapsjaxError as error:
         raise CapsjaxError(f"Cannot load {directory}. {error}") from error
     if names := edited(stored, plugins_of(run)):

@@ -22,6 +22,7 @@ from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
 from capsjax.inputs import INPUTS, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
+from capsjax.keywords import called_from
 from capsjax.models import MODELS, Classification
 from capsjax.models.classification import has_decoder
 from capsjax.registry import restored
@@ -45,7 +46,7 @@ from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.dividing import examples_at
 from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
-from capsjax.training import TrainingConfig
+from capsjax.training import TrainingConfig, parallel
 from capsjax.training.programs import Program, shared
 
 _MOST_PIXELS_AT_ONCE = 2**20
@@ -64,7 +65,7 @@ class Run:
         framing: prepares each image file before it is resized. Arrays are taken as they are.
         data_fingerprint: the count and a checksum of the examples that it was trained on.
         details: the rest of its `config.json`, which names its task and its input, and the
-            `directory` that it is in.
+            `directory` that it is in, with the last `step` there.
         result: the contents of its `result.json`, which are empty until it has finished.
         files: those of its directory, if it was trained without one.
     """
@@ -104,6 +105,7 @@ class Run:
         """Whether the model can draw an image from its capsules."""
         return has_decoder(self.model)
 
+    @called_from("python")
     def predict(self, data: Any) -> Any:
         """The answers for whatever `fit` takes, or for one example, resized as in training.
 
@@ -135,6 +137,7 @@ class Run:
         found = self._forward(self.input.checked(np.asarray(examples)))
         return task.answers(found) if isinstance(task, RegressionTask) else found
 
+    @called_from("python")
     def evaluate(
         self,
         data: Any = None,
@@ -164,11 +167,11 @@ class Run:
             ignored = (*(task.settings.get("ignore_labels") or ()), *ignored)
             task = dataclasses.replace(task, settings={**task.settings, "ignore_labels": ignored})
         given, place = data_or_place(data, labels, groups)
-        return self._evaluated(task, splits.Source(source | place, given), split, eval_examples)
+        return self._evaluated(task, splits.TestData(source | place, given), split, eval_examples)
 
     def save(self, path: str | os.PathLike) -> None:
         """Writes a copy of the run that `load` opens. It never replaces another run."""
-        write_copy(self._files(), RunDirectory(path))
+        parallel.from_leader(lambda: write_copy(self._files(), RunDirectory(path)))
 
     def asked(self, **options: Any) -> TaskKind:
         """Its task under options of `predict` or `evaluate`, such as `threshold`."""
@@ -182,17 +185,21 @@ class Run:
         return dataclasses.replace(self.task, **options)
 
     def kept_in(
-        self, directory: RunDirectory, result: Mapping[str, Any], *, is_temporary: bool = False
+        self,
+        directory: RunDirectory,
+        step: int,
+        result: Mapping[str, Any],
+        is_temporary: bool = False,
     ) -> Self:
-        """This run as it finished in `directory`. If that is to be deleted, it takes the files."""
+        """This run, as `directory` has it at `step`. It takes the files of a temporary one."""
         if is_temporary:
             return dataclasses.replace(self, result=result, files=files_of(directory))
-        details = {**self.details, "directory": str(directory)}
+        details = {**self.details, "directory": str(directory), "step": step}
         return dataclasses.replace(self, result=result, details=details)
 
     def splits_of_its_data(self) -> StoredSplits | None:
         """The split of each example, if the run was trained on a user's data."""
-        return self._reader.stored_splits(splits.Source())
+        return self._reader.stored_splits(splits.TestData())
 
     def draw(self, poses: np.ndarray | None, labels: np.ndarray) -> np.ndarray:
         """The decoder's drawings, valued 0 to 1, of the capsules `labels` of `[..., J, E]`."""
@@ -237,14 +244,14 @@ class Run:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _evaluated(
-        self, task: TaskKind, source: splits.Source, split: str | None, count: int | None
+        self, task: TaskKind, source: splits.TestData, split: str | None, count: int | None
     ) -> dict[str, Any]:
         split, scored = self._scored(task, source, split, count)
         counted = {"split": split, "examples": len(scored.units)}
         return counted | Trials(task, [[scored]]).result() | scored.tables(task)
 
     def _scored(
-        self, task: TaskKind, source: splits.Source, split: str | None, count: int | None
+        self, task: TaskKind, source: splits.TestData, split: str | None, count: int | None
     ) -> tuple[str, Scored]:
         split, decoded = self._reader.read(source, split, count)
         targets = task.targets(decoded.labelled)
@@ -275,9 +282,16 @@ class Run:
         return Calibration(USUAL_SLOPE) if are_lengths else Calibration()
 
     def _files(self) -> Mapping[str, bytes]:
-        if not self.files and "directory" not in self.details:
+        if self.files:
+            return self.files
+        if "directory" not in self.details:
             raise CapsjaxError("This model is of no run directory, so there is none to copy.")
-        return self.files or files_of(RunDirectory(self.details["directory"]))
+        directory = RunDirectory(self.details["directory"])
+        directory.require_config()
+        latest = directory.checkpoints.latest()
+        if not latest or latest.step != self.details["step"]:
+            raise CapsjaxError(f"The run in {directory} has been trained since. Load it again.")
+        return files_of(directory)
 
     def _reading(self, skip_unreadable: bool = False) -> Options:
         trained = SourceConfig.from_dict(self.config)

@@ -12,7 +12,7 @@ import numpy as np
 from capsjax.config import Settings
 from capsjax.console import counted, say, warn
 from capsjax.data.catalog import DATASETS
-from capsjax.data.decoding import Decoded
+from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
@@ -38,7 +38,7 @@ _AS_IN_TRAINING = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class TestData:
     """Labelled data: the `settings` for finding and reading them, or the examples `given`."""
 
     settings: Settings = dataclasses.field(default_factory=dict)
@@ -60,7 +60,7 @@ class SplitReader:
     files: Mapping[str, bytes]
     tests_none_of_its_own: bool = False
 
-    def read(self, source: Source, split: str | None, count: int | None) -> tuple[str, Decoded]:
+    def read(self, source: TestData, split: str | None, count: int | None) -> tuple[str, Decoded]:
         """The split's name, and at most `count` of its examples."""
         if split not in (*CHOICES, None):
             raise CapsjaxError(f"The split must be one of {', '.join(CHOICES)}, not {split}.")
@@ -89,16 +89,20 @@ class SplitReader:
         are_files = isinstance(labelled.inputs, Files)
         if marked == "test" and are_files and not self.task.settings["folds"]:  # no others are read
             labelled = labelled.only(labelled.where(marked))
-        decoded = self._decoded(labelled, config)
+        decoded = _known_in_any_type(self._decoded(labelled, config), stored)
+        if getattr(self.input, "repeats_by_chance", False):
+            say("Rows like these repeat by chance, so a learnt one is known only in its own place.")
         split, places = self._chosen(decoded, stored, split, marked)
         chosen = _some(decoded.labelled.only(places), count)
         return split, Decoded(chosen, decoded.shape, checksums=np.zeros(0))  # scoring needs none
 
-    def is_as_trained(self, source: Source) -> bool:
+    def is_as_trained(self, source: TestData) -> bool:
         """Whether these are the run's own examples, wherever they now lie."""
         (config, labelled), stored = self._examples_at(source), self.stored_splits(source)
-        found = self._decoded(labelled, config).checksums
-        return bool(stored and np.isin(stored.checksums(SPLITS), found).all())
+        if not stored:
+            return False
+        found = _known_in_any_type(self._decoded(labelled, config), stored).checksums
+        return bool(np.isin(stored.checksums(SPLITS), found).all())
 
     def _chosen(
         self, decoded: Decoded, stored: StoredSplits, split: str | None, marked: str | None
@@ -134,11 +138,11 @@ class SplitReader:
         are_related = [group_name(name) in known for name in decoded.labelled.groups]
         return are_copies | ((own == "") & np.array(are_related or [False]))
 
-    def stored_splits(self, source: Source) -> StoredSplits | None:
+    def stored_splits(self, source: TestData) -> StoredSplits | None:
         """The run's splits of a user's data. `source` may say where those data now are."""
 
         def surveys() -> Iterator[Survey]:
-            for place in (Source(), source):
+            for place in (TestData(), source):
                 with contextlib.suppress(CapsjaxError):
                     config, labelled = self._examples_at(place)
                     settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
@@ -160,7 +164,7 @@ class SplitReader:
     def _made_its_splits(self) -> bool:
         return "directory" in self.details and "split_seed" in self.task.settings
 
-    def _examples_at(self, source: Source) -> tuple[SourceConfig, Labelled]:
+    def _examples_at(self, source: TestData) -> tuple[SourceConfig, Labelled]:
         said = SourceConfig().override(**SourceConfig().converted(source.settings))
         if source.given:
             given, config = _as_a_batch(source.given), self._completed(said)
@@ -235,6 +239,21 @@ class SplitReader:
         if unused := labelled.account.passed_over:
             say(f"Passed over: {'; '.join(unused)}")
         return labelled
+
+
+def _known_in_any_type(decoded: Decoded, stored: StoredSplits) -> Decoded:
+    """Pixels that the run had as bytes may now come as floats, or the reverse."""
+    examples = decoded.labelled.inputs
+    if not isinstance(examples, np.ndarray) or examples.dtype not in (np.uint8, np.float32):
+        return decoded
+    known, other = stored.checksums((*SPLITS, *LEARNT)), {"u": np.float32, "f": np.uint8}
+    checksums = decoded.checksums.copy()
+    for index in np.flatnonzero(~np.isin(checksums, known)):
+        example = np.nan_to_num(examples[index : index + 1]).clip(0, 255)
+        if np.array_equal(twin := example.astype(other[examples.dtype.kind]), examples[[index]]):
+            checksums[index] = checksums_of(twin)[0]
+    is_known = np.isin(checksums, known)
+    return dataclasses.replace(decoded, checksums=np.where(is_known, checksums, decoded.checksums))
 
 
 def _as_a_batch(given: InMemory) -> InMemory:

@@ -1,24 +1,20 @@
-"""Turns a call of `fit` or `compare` into a request, and flags in messages into keywords."""
+"""Turns a call of `fit` or `compare` into a request."""
 
 import contextlib
 import dataclasses
-import re
 import tempfile
-import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from capsjax.config import Settings, type_of
-from capsjax.console import keeping_warnings, speaking
+from capsjax.config import Settings
+from capsjax.console import being_quiet, keeping_warnings
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
+from capsjax.keywords import called_from
 from capsjax.recipe import Recipe
 from capsjax.steps.request import OWN_DATA, Request
 from capsjax.tasks.preparing import data_or_place
 from capsjax.training import Interrupted
-
-_FLAG = re.compile(r"(?<![^\s(])--([a-z_]+)(?:=('[^']*'|[^\s;)]*[^\s;).,:]|))?")
-_NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?")
 
 
 @contextlib.contextmanager
@@ -27,7 +23,8 @@ def requested(
 ) -> Iterator[Request[Recipe]]:
     """The request. Without a `workdir` it has a folder that is deleted afterwards."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(speaking(as_keywords, quiet=quiet))
+        stack.enter_context(called_from("python"))
+        stack.enter_context(being_quiet(quiet))
         stack.enter_context(keeping_warnings())
         folder = workdir or stack.enter_context(tempfile.TemporaryDirectory(prefix="capsjax-"))
         try:
@@ -37,9 +34,6 @@ def requested(
                 raise CapsjaxError(f"--{twice[0]} says again where the data are. Leave it out.")
             request = OWN_DATA.request(workdir=folder, **place, **as_for_flags(settings))
             yield dataclasses.replace(request, examples=examples, is_temporary=not workdir)
-        except CapsjaxError as error:
-            error.args = (as_keywords(str(error)),)
-            raise
         except Interrupted:
             if workdir:
                 raise
@@ -56,30 +50,3 @@ def as_for_flags(settings: Settings) -> dict[str, Any]:
             raise CapsjaxError("--init_from needs a run's directory. Call its `save` first.")
         found["init_from"] = source.details["directory"]
     return found
-
-
-def as_keywords(message: str) -> str:
-    """A message with its flags as a caller in Python writes them.
-
-    >>> as_keywords("Pass --task=regression, --stem=16,32, --noleaky or fewer --folds.")
-    "Pass task='regression', stem=[16, 32], leaky=False or fewer `folds`."
-    """
-    fields = {field.name: field for field, _ in Recipe().options(unchosen=True)}
-
-    def keyword(found: re.Match[str]) -> str:
-        flag, text = found.groups()
-        name = flag if flag in fields else flag.removeprefix("no")
-        if name not in (*fields, "workdir", "preset"):
-            return found[0]
-        kind = type_of(fields[name]) if name in fields else str
-        name = "data" if name == "data_dir" else name
-        if kind is bool:
-            return f"{name}={name == flag}"
-        if text is None:
-            return f"`{name}`"
-        is_tuple = typing.get_origin(kind) is tuple
-        items = filter(None, text.strip("'").split(",")) if is_tuple else [text.strip("'")]
-        written = ", ".join(x if _NUMBER.fullmatch(x) else repr(x) for x in items)
-        return f"{name}=[{written}]" if is_tuple else f"{name}={written}"
-
-    return _FLAG.sub(keyword, message).replace("pass any flag to", "pass any setting to")

@@ -27,7 +27,8 @@ class Design:
 
     Args:
         request: the settings that all share.
-        recipes: each one's own. By default the model, and with `--baseline` its twin too.
+        recipes: each one's own. By default those of a stored study, or else the model,
+            and with `--baseline` its twin too.
         seeds: by default successive ones.
 
     Attributes:
@@ -41,6 +42,10 @@ class Design:
         recipes: Mapping[str, Settings] | None,
         seeds: Sequence[int] | None,
     ) -> None:
+        stored = request.stored or {}
+        recipes = stored.get("recipes") if recipes is None else recipes
+        if not seeds and len(stored.get("seeds", ())) == request.config.evidence.seeds:
+            seeds = stored["seeds"]
         config, self._request, self._are_named = request.config, request, recipes is not None
         self.has_folds = bool(config.data.folds and not config.data.fold)
         every_fold = range(1, (config.data.folds or 0) + 1)
@@ -88,6 +93,12 @@ class Design:
         request, sibling = self._request.variant(workdir, **self.recipes[name], **one_run), None
         if self._request.stored and not request.stored:
             request, sibling = self._like_those_begun(request, name, fold)
+        typed = (request.stored or {}).get("typed", {}) if self._are_named else {}
+        if dropped := sorted(request.study.lent(typed).keys() - request.given.keys()):
+            raise CapsjaxError(
+                f"The recipe {name} has been trained in {self._directory} with --{dropped[0]}, "
+                "which it now lacks. Give it a new name, or pass another --workdir."
+            )
         plan = choose(read(request, sibling))
         assert plan.data
         lines = (x for x in plan.data.splits.lines if x["split"] == "test")
@@ -151,6 +162,8 @@ class Design:
             "main_run": runs[0],
             "runs": runs,
             "ensemble": folders[0],
+            "seeds": [int(seed) for seed in self.seeds],
+            "recipes": self.recipes if self._are_named else None,
         }
 
 
@@ -166,7 +179,7 @@ def _checked(recipes: Mapping[str, Settings], shared: Recipe) -> dict[str, Setti
             raise CapsjaxError(
                 f"The recipe {name} sets --{fixed[0]}, which all must share. Pass it to `compare`."
             )
-    return dict(recipes)
+    return {name: shared.converted(settings) for name, settings in recipes.items()}
 
 
 def _with_its_twin(config: Recipe, baseline: bool) -> dict[str, Settings]:

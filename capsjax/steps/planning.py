@@ -54,7 +54,7 @@ def choose(read: Read) -> Plan:
     if request.stored:
         return _as_stored(request, data)
     request, chosen = _chosen_for(request, data)
-    flags = f"{' '.join(as_flags(chosen))} (pass any flag to override it)"
+    flags = f"{' '.join(as_flags(chosen))} (pass any of these to override it)"
     summary = summary_of(data, "task" in request.given) | {"Chosen": flags}
     plan = _new_plan(request, data, source, summary)
     if not request.workdir and (stored := request.study.run_in(plan.request.workdir)):

@@ -65,7 +65,7 @@ def carry_out(plan: Plan) -> FinishedRun:
             reporting.report(request, trainer.directory, result, draw)
             trainer.finish(result)
     reporting.say_result(plan, result)
-    run = run.kept_in(trainer.directory, result, is_temporary=request.is_temporary)
+    run = run.kept_in(trainer.directory, result["steps"], result, request.is_temporary)
     return FinishedRun(run, plan.learner, result, trainer.directory, scored)
 
 

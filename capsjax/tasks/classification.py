@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -303,7 +304,7 @@ def class_weights_of(text: str, names: tuple[str, ...], counts: np.ndarray) -> t
     (2.5, 0.625)
     """
     weights = 1 / np.maximum(counts, 1) if text == "balanced" else np.ones(len(names))
-    for entry in text.split(",") if text != "balanced" else ():
+    for entry in re.findall(r",?([^=]*=?[^,]*)", text)[:-1] if text != "balanced" else ():
         name, _, number = (part.strip() for part in entry.rpartition("="))
         try:
             weights[names.index(name)] = weight = float(number)

@@ -79,15 +79,15 @@ class Learner:
 
     def program(self, method: Callable[..., Any]) -> Program:
         """One of these methods, in a form whose compiled code learners of other data can share."""
-        if not (signature := reuse.signature(self.model, self.input, self.kind)):
+        signature = type(self) is Learner and reuse.signature(self.model, self.input, self.kind)
+        if not signature:
             return Program.of(getattr(self, method.__name__))
 
         def function(numbers: Any, *arguments: Any) -> Any:
             input, kind = reuse.with_numbers(self.input, self.kind, numbers)
-            learner = dataclasses.replace(self, input=input, kind=kind)
-            return getattr(learner, method.__name__)(*arguments)
+            return method(dataclasses.replace(self, input=input, kind=kind), *arguments)
 
-        own = type(self), method, self.augmentation, self.reconstruction_weight
+        own = method, self.augmentation, self.reconstruction_weight
         return Program((*own, signature), function, reuse.numbers_of(self.input, self.kind))
 
     def details(self) -> dict[str, Any]:

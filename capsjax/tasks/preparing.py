@@ -21,6 +21,7 @@ from capsjax.data.labelled import (
 )
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig, SourceConfig, find_examples
+from capsjax.data.readers import archives, table
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input, TextInput, input_for
 from capsjax.registry import restored
@@ -71,7 +72,9 @@ def data_or_place(data: Any, labels: Any, groups: Any) -> tuple[InMemory | None,
             "Data in a file or a folder take their labels and groups from a table or a column. To "
             "pass those as arrays, pass the examples or a list of their files too."
         )
-    is_column = isinstance(labels, str) and not os.path.splitext(labels)[1]
+    suffixes = (*table.SUFFIXES, *archives.SUFFIXES, ".json", ".gz", "-ubyte")
+    is_column = isinstance(labels, str) and not labels.lower().endswith(suffixes)
+    is_column = is_column and not (os.sep in labels and os.path.exists(labels))
     place = {"data_dir": data, "label_column" if is_column else "labels": labels}
     return None, {
         k: os.fspath(x) for k, x in (place | {"group_column": groups}).items() if x is not None

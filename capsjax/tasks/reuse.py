@@ -9,6 +9,7 @@ import numpy as np
 
 from capsjax.inputs import Input
 from capsjax.layers import ROUTERS
+from capsjax.models import MODELS
 from capsjax.tasks.base import TaskKind
 from capsjax.tasks.classification import LossConfig
 
@@ -20,7 +21,13 @@ _NOT_COMPILED = ("class_names", "settings", "label_values", "calibration")
 def signature(model: nn.Module, input: Input, kind: TaskKind) -> tuple | None:
     """All but `numbers_of` that their code depends on. None if any of it is a user's own code."""
     is_built_in = all(type(x).__module__.startswith("capsjax.") for x in (model, input, kind))
-    if not is_built_in or not input.preprocessing or ROUTERS.plugin(getattr(model, "routing", "")):
+    is_built_in &= not ROUTERS.plugin(getattr(model, "routing", ""))
+    is_built_in &= not MODELS.plugin(kind.settings.get("model", ""))
+    if not is_built_in or not input.preprocessing:
+        return None
+    try:
+        hash(model)
+    except TypeError:  # it was built by hand, with a list or the like
         return None
     numbers = numbers_of(input, kind)
     scale, task = (
@@ -29,7 +36,8 @@ def signature(model: nn.Module, input: Input, kind: TaskKind) -> tuple | None:
     )
     settings = [kind.settings.get(name) for name in _COMPILED_SETTINGS]
     shapes = jax.tree.map(np.shape, numbers)
-    return model, type(input), type(kind), repr((scale, task, kind.capsules, settings, shapes))
+    described = repr((scale, _options(input), task, kind.capsules, settings, shapes))
+    return model, type(input), type(kind), described
 
 
 def numbers_of(input: Input, kind: TaskKind) -> dict[str, dict[str, np.ndarray]]:
@@ -48,6 +56,12 @@ def with_numbers(input: Input, kind: TaskKind, numbers: Any) -> tuple[Input, Tas
     scale = dataclasses.replace(input.scale, **numbers["scale"])
     input = dataclasses.replace(input, preprocessing=scale, **numbers["input"])
     return input, dataclasses.replace(kind, **numbers["kind"])
+
+
+def _options(instance: Any) -> dict[str, Any]:
+    """Its fields, without what was learnt from the data."""
+    fields = (x for x in dataclasses.fields(instance) if "fact" not in x.metadata)
+    return {x.name: getattr(instance, x.name) for x in fields if x.name != "preprocessing"}
 
 
 def _traced(instance: Any) -> list[str]:
