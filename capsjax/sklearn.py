@@ -8,6 +8,7 @@ import numpy as np
 from capsjax.errors import import_extra
 from capsjax.fitting import fit
 from capsjax.recipe import Recipe
+from capsjax.tasks.classification import presence
 
 import_extra("sklearn", "capsjax.sklearn")
 
@@ -71,6 +72,8 @@ class _CapsuleEstimator(BaseEstimator):
 
     def _fit(self, examples: Any, labels: np.ndarray, groups: Any, task: str) -> None:
         settings = {name: x for name, x in self.get_params().items() if x is not None}
+        if "workdir" in settings:
+            raise ValueError("Clones would share a `workdir`. Call `run_.save(path)` after `fit`.")
         seed, verbose = settings.pop("random_state", None), settings.pop("verbose", False)
         if not isinstance(seed, numbers.Integral):
             seed = validation.check_random_state(seed).randint(2**31 - 1)
@@ -106,7 +109,8 @@ class CapsuleClassifier(ClassifierMixin, _CapsuleEstimator):
         """`groups` keep a patient's examples together in the validation split."""
         X, y = self._checked(X, reset=True), _targets(X, y, None)
         multiclass.check_classification_targets(y)
-        if multiclass.is_multilabel(y):
+        self.is_multi_label_ = multiclass.is_multilabel(y)
+        if self.is_multi_label_:
             self.classes_, labels = np.arange(y.shape[1]), y.astype(np.uint8)
         else:
             y = validation.column_or_1d(y, warn=True)
@@ -117,7 +121,9 @@ class CapsuleClassifier(ClassifierMixin, _CapsuleEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Each example's label, or its row of zeros and ones."""
         answer = self._predict(X)
-        return answer.labels.astype(int) if answer.labels.ndim > 1 else self.classes_[answer.names]
+        if not self.is_multi_label_:
+            return self.classes_[answer.names]
+        return presence(answer.labels, len(self.classes_)).astype(int)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[N, classes]`, in the order of `classes_`."""

@@ -121,7 +121,8 @@ class Scale:
         is_apart = max(low - most, least - high) > 4 * span
         if depth == "8-bit" and (most > 4 * max(-low, high) or self._dwarfs(255) or is_apart):
             return True
-        if depth == "float" and least >= 0 and most <= 1 and low >= 0 and self._dwarfs(16):
+        is_normalised = most <= (1 if least >= 0 else 16)  # to 0 to 1, or standardised
+        if depth == "float" and is_normalised and low >= 0 and self._dwarfs(16):
             return True
         if count < many:
             return is_apart or self._excess(given) > 50

@@ -23,15 +23,11 @@ _ARRAYS = FileType("array", archives.is_array_file, lambda path: None)
 
 
 def stored_examples(data: Any, input: Input, options: Options) -> Any:
-    """Anything that `fit` takes, or one example. Those that keep their sizes come as a list."""
+    """Data in Python, or one example. Those that keep their sizes come as a list."""
     if input.preprocessing is None:
         return data
-    if _are_places(data, input):
-        paths = [data] if isinstance(data, str | os.PathLike) else data
-        examples = [x for _, batch in read_batches(paths, input, options) for x in batch]
-    elif isinstance(
-        found := unlabelled(data, input.file_type, options, input.accepted_shape), Files
-    ):
+    found = unlabelled(data, input.file_type, options, input.accepted_shape)
+    if isinstance(found, Files):
         examples = [example for _, example in input.read(found, False)]
     else:
         has_its_size = not len(found) or found.shape[1:] == input.scale.image_shape
@@ -39,9 +35,9 @@ def stored_examples(data: Any, input: Input, options: Options) -> Any:
     return examples if input.keeps_size else np.stack(examples)
 
 
-def _are_places(data: Any, input: Input) -> bool:
-    """To a run on text, a string is a text unless it names a table that exists."""
-    if len(input.accepted_shape) == 1 and isinstance(data, str):
+def are_places(data: Any, input: Input) -> bool:
+    """Whether these are paths. To a run on text, a string is one only if it names a table."""
+    if input.preprocessing and len(input.accepted_shape) == 1 and isinstance(data, str):
         return data.lower().endswith(tuple(table.SUFFIXES)) and os.path.isfile(data)
     if isinstance(data, list | tuple) and data:
         return all(isinstance(x, os.PathLike) for x in data)

@@ -43,7 +43,9 @@ class Ensemble(Run):
         return False
 
     def __repr__(self) -> str:
-        return super().__repr__().replace("Run", f"Ensemble of {len(self.members)}", 1)
+        text = super().__repr__().replace("Run", f"Ensemble of {len(self.members)}", 1)
+        first = self.details.get("directory", "")
+        return text.replace(first, os.path.dirname(first))
 
     def _evaluated(
         self, task: TaskKind, source: TestData, split: str | None, count: int | None

@@ -17,7 +17,7 @@ from capsjax.data.own import SourceConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inference import splits
-from capsjax.inference.batches import BATCH_SIZE, read_batches, stored_examples
+from capsjax.inference.batches import BATCH_SIZE, are_places, read_batches, stored_examples
 from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
 from capsjax.inputs import INPUTS, Input, TableInput, input_for
@@ -42,7 +42,7 @@ from capsjax.tasks import (
     TaskKind,
 )
 from capsjax.tasks.calibration import USUAL_SLOPE, Calibration
-from capsjax.tasks.classification import THRESHOLD
+from capsjax.tasks.classification import THRESHOLD, Prediction
 from capsjax.tasks.dividing import examples_at
 from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
@@ -110,10 +110,19 @@ class Run:
         """The answers for whatever `fit` takes, or for one example, resized as in training.
 
         A classifier gives a `Prediction`. Other tasks give their arrays by name: regression its
-        `values`, and segmentation a `mask` for each example.
+        `values`, and segmentation a `mask` for each example. Given a path, each has `paths` too.
         """
         self.asked()
-        return self._answers(self.predictions(stored_examples(data, self.input, self._reading())))
+        if not are_places(data, self.input):
+            examples = stored_examples(data, self.input, self._reading())
+            return self._answers(self.predictions(examples))
+        paths, batches = zip(*self.read_files(data), strict=True)
+        each = [example for batch in batches for example in batch]
+        answer = self._answers(self.predictions(each))
+        names = np.array([name for batch in paths for name in batch])
+        if isinstance(answer, Prediction):
+            answer.paths = names
+        return answer | {"paths": names} if isinstance(answer, dict) else answer
 
     def predict_files(
         self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False

@@ -16,12 +16,13 @@ from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
-from capsjax.data.memory import InMemory
+from capsjax.data.memory import InMemory, unlabelled
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
+from capsjax.data.readers.arrays import COLUMNS
 from capsjax.data.readers.columns import NoLabels
 from capsjax.data.splitting import group_name
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import Input
+from capsjax.inputs import Input, TableInput
 from capsjax.order import example_indices
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
@@ -167,9 +168,7 @@ class SplitReader:
     def _examples_at(self, source: TestData) -> tuple[SourceConfig, Labelled]:
         said = SourceConfig().override(**SourceConfig().converted(source.settings))
         if source.given:
-            given, config = _as_a_batch(source.given), self._completed(said)
-            fits = len(config.layout or "") == getattr(given.data, "ndim", None)
-            return self._located(config if fits else config.override(layout=said.layout), given)
+            return self._located(*self._as_a_batch(source.given, self._completed(said)))
         if said.data_dir or said.labels or said.dataset != OWN:
             return self._located(self._completed(said), None)
         own = self._own_source()
@@ -181,6 +180,22 @@ class SplitReader:
                 "to score. The figures of its own test are in its result."
             )
         return self._located(own, None)
+
+    def _as_a_batch(self, given: InMemory, config: SourceConfig) -> tuple[SourceConfig, InMemory]:
+        """An array's axes are told as `predict` tells them. One example may come alone."""
+        data, labels, shape = given.data, given.labels, self.input.accepted_shape
+        if hasattr(data, "columns") or labels is None:
+            return config, given
+        found = unlabelled(data, self.input.file_type, config.reading(self.task.settings), shape)
+        is_alone = len(found) == 1 and (np.isscalar(labels) or np.shape(labels)[:1] != (1,))
+        is_array = isinstance(found, np.ndarray) and found.ndim > 3
+        if is_array:
+            data = found[:, 0, 0] if isinstance(self.input, TableInput) else found  # type: ignore[index]
+        elif len(found) == 1 and not isinstance(data, list | tuple) and is_alone:
+            data = [data]
+        layout = {2: COLUMNS, 4: "NHWC", 5: "NDHWC"}[np.ndim(data)] if is_array else None
+        given = InMemory(data, [labels] if is_alone else labels, given.groups)
+        return config.override(layout=layout), given
 
     def _decoded(self, labelled: Labelled, config: SourceConfig) -> Decoded:
         return self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
@@ -254,14 +269,6 @@ def _known_in_any_type(decoded: Decoded, stored: StoredSplits) -> Decoded:
             checksums[index] = checksums_of(twin)[0]
     is_known = np.isin(checksums, known)
     return dataclasses.replace(decoded, checksums=np.where(is_known, checksums, decoded.checksums))
-
-
-def _as_a_batch(given: InMemory) -> InMemory:
-    """A lone label is that of a lone example, unless it names a column of a table."""
-    is_lone = np.isscalar(given.labels) or getattr(given.labels, "ndim", None) == 0
-    if is_lone and not hasattr(given.data, "columns"):
-        return InMemory([given.data], [given.labels])
-    return given
 
 
 def _some(labelled: Labelled, count: int | None) -> Labelled:

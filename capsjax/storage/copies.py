@@ -20,7 +20,8 @@ def files_of(directory: RunDirectory) -> dict[str, bytes]:
 
 def write_copy(files: Mapping[str, bytes], directory: RunDirectory) -> None:
     """Refuses to replace another run. `result.json` comes last, as it marks a run as finished."""
-    directory.check_replaces_nothing()
+    if not directory.read_config() and directory.path.is_dir() and any(directory.path.iterdir()):
+        raise CapsjaxError(f"{directory} is not empty. Save the run in a folder of its own.")
     # What is already there may be an earlier copy of this run, finished or not.
     if any(read_file(directory.path / name) not in (None, x) for name, x in files.items()):
         raise CapsjaxError(f"{directory} holds another run. Save this one elsewhere.")

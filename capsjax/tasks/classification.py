@@ -96,10 +96,12 @@ class Prediction(_Arrays):
         labels: `[N]`, the index of the highest score, or booleans `[N, J]` for several labels.
         scores: `[N, J]`. For capsules, their lengths.
         poses: `[N, J, E]`, or None if the model has no capsules.
+        paths: `[N]`, each one's file, if `predict` was given a path.
     """
 
     names: np.ndarray
     probabilities: np.ndarray
+    paths: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Prediction(names={np.array2string(self.names, threshold=20, separator=', ')})"

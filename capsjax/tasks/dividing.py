@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -176,7 +176,10 @@ def _class_names(labelled: Labelled, expected: tuple[str, ...] = ()) -> tuple[st
         )
     if len(trained) < 2:
         raise CapsjaxError(f"The data have one class, {listed(trained)}. A classifier needs two.")
-    return tuple(dict.fromkeys(labelled.class_names) or sorted(trained, key=natural_order))
+    # Labels from Python are in the order of `np.unique`, which scikit-learn's metrics expect.
+    values = labelled.label_values
+    order: Any = values.get if len(set(map(type, values.values()))) == 1 else natural_order
+    return tuple(dict.fromkeys(labelled.class_names) or sorted(trained, key=order))
 
 
 def _doubt_copies(labelled: Labelled, checksums: np.ndarray, targets: np.ndarray) -> None:

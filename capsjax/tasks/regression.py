@@ -167,7 +167,7 @@ class RegressionTask(TaskKind):
 
     def answers(self, predictions: Predictions) -> Predictions:
         values = predictions["less_offsets"].astype(np.float64) + self.offsets
-        return predictions | {"values": values}
+        return {"values": values} | {k: x for k, x in predictions.items() if k != "values"}
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         cells = zip(self.class_names, prediction["values"].tolist(), self.deviations, strict=True)
