@@ -74,7 +74,7 @@ def test_the_papers_layer_is_fast_by_default_and_exact_on_request():
     )
     expected = direct(images, kernel, (2, 2), "VALID")
     fast, exact = (convolve(images, kernel, 2, method=method) for method in ("auto", "exact"))
-    errors = [jnp.linalg.norm(x - expected) / jnp.linalg.norm(expected) for x in (fast, exact)]
+    errors = [np.linalg.norm(x - expected) / np.linalg.norm(expected) for x in (fast, exact)]
     assert errors[0] < 2e-5
     assert errors[1] < 2e-6
 

@@ -1,5 +1,7 @@
 """Fused routing against its plain twin. Batches have 8 or more, as JAX fuses no smaller one."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +34,7 @@ def outputs_and_gradients(route, arrays, **options):
     return jax.jit(both_ways)(arrays)
 
 
-@pytest.fixture(params=["default", "jax"])
+@pytest.fixture(params=["default", pytest.param("jax", marks=pytest.mark.pure_jax)])
 def kernels(request, monkeypatch):
     """This machine's own passes, or those in JAX with small blocks."""
     if request.param == "jax":
@@ -43,23 +45,36 @@ def kernels(request, monkeypatch):
     fused._compiled_route.clear_cache()
 
 
-@pytest.mark.parametrize(
-    ("extras", "options"),
-    [
-        ({}, {"iterations": 1, "leaky": True}),
-        ({}, {"iterations": 4}),
-        ({"bias": OPTIONS["bias"]}, {"iterations": 2, "stop_gradient": True}),
-        (OPTIONS, {"iterations": 1}),
-        (OPTIONS | {"temperature": 0.6}, {"iterations": 3}),
-        (OPTIONS, {"iterations": 3, "leaky": True, "mask": MASK}),
-        (OPTIONS, {"iterations": 2, "stop_gradient": True, "mask": MASK}),
-    ],
-)
-def test_same_values_and_gradients(kernels, extras, options):
-    results = [
-        outputs_and_gradients(f, ARRAYS | extras, **options) for f in (fused_dynamic_routing, plain)
-    ]
-    assert_close(*results, 1e-4)
+CASES = [
+    ({}, {"iterations": 1, "leaky": True}),
+    ({}, {"iterations": 4}),
+    ({"bias": OPTIONS["bias"]}, {"iterations": 2, "stop_gradient": True}),
+    (OPTIONS, {"iterations": 1}),
+    (OPTIONS | {"temperature": 0.6}, {"iterations": 3}),
+    (OPTIONS, {"iterations": 3, "leaky": True, "mask": MASK}),
+    (OPTIONS, {"iterations": 2, "stop_gradient": True, "mask": MASK}),
+    ({"poses": normal(8, 5, 17), "weights": normal(5, 2, 17, 16) / 8}, {}),  # large capsules
+]
+
+
+def assert_as_plain(results, *arguments):
+    """Compares `results(route, *arguments)`. The plain ones serve both kinds of `kernels`."""
+    assert_close(results(fused_dynamic_routing, *arguments), plainly(results, *arguments), 1e-4)
+
+
+@functools.cache
+def plainly(results, *arguments):
+    return results(plain, *arguments)
+
+
+def in_case(route, case):
+    extras, options = CASES[case]
+    return outputs_and_gradients(route, ARRAYS | extras, **options)
+
+
+@pytest.mark.parametrize("case", range(len(CASES)))
+def test_same_values_and_gradients(kernels, case):
+    assert_as_plain(in_case, case)
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (0,), (9,)])
@@ -72,11 +87,6 @@ def test_any_batch_shape_matches_the_float64_loop(kernels, batch):
         assert_close([x[index] for x in routed], reference.dynamic_routing(votes, 3), 1e-4)
 
 
-def test_large_capsules(kernels):
-    arrays = {"poses": normal(8, 5, 17), "weights": normal(5, 2, 17, 16) / 8}
-    assert_close(*(outputs_and_gradients(f, arrays) for f in (fused_dynamic_routing, plain)), 1e-4)
-
-
 def test_gradient_matches_finite_differences_in_float64():
     with jax.enable_x64():
         poses, weights = normal(8, 2, 2).astype(float), normal(2, 2, 2, 2).astype(float)
@@ -84,13 +94,15 @@ def test_gradient_matches_finite_differences_in_float64():
         assert_close(jax.grad(score)(weights), reference.finite_differences(score, weights), 1e-7)
 
 
-def test_an_activation_may_close_over_trained_values(kernels):
-    def with_gain(route):
-        return lambda gain, **x: route(**x, iterations=2, activation=lambda s: squash(gain * s))
+def with_a_gain(route):
+    def scaled(gain, **arrays):
+        return route(**arrays, iterations=2, activation=lambda total: squash(gain * total))
 
-    arrays = ARRAYS | {"gain": 1.5}
-    results = [outputs_and_gradients(with_gain(f), arrays) for f in (fused_dynamic_routing, plain)]
-    assert_close(*results, 1e-4)
+    return outputs_and_gradients(scaled, ARRAYS | {"gain": 1.5})
+
+
+def test_an_activation_may_close_over_trained_values(kernels):
+    assert_as_plain(with_a_gain)
 
 
 def test_padding_may_hold_nan(kernels):
@@ -105,7 +117,7 @@ def test_bfloat16_is_kept(kernels):
     assert_close(results, outputs_and_gradients(plain, ARRAYS), 0.1)
 
 
-def gradients_under(transformation, route):
+def gradients_under(route, transformation):
     def loss(weights, bias, poses):
         return route(poses, weights, 2, bias=bias).activations[..., 0].sum()
 
@@ -124,9 +136,7 @@ def gradients_under(transformation, route):
 
 @pytest.mark.parametrize("transformation", ["vmap", "shard_map", "second"])
 def test_gradients_compose_with_other_transformations(kernels, transformation):
-    assert_close(
-        *(gradients_under(transformation, f) for f in (fused_dynamic_routing, plain)), 1e-4
-    )
+    assert_as_plain(gradients_under, transformation)
 
 
 def test_the_papers_layer_takes_a_small_part_of_the_memory():

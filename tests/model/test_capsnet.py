@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -94,8 +96,9 @@ def test_lengths_start_moderate_and_32_examples_are_learnt(classes, pixels):
     coarse = np.random.default_rng(0).random((32, pixels // 4, pixels // 4, 1), np.float32)
     images, labels = coarse.repeat(4, 1).repeat(4, 2) ** 4, np.arange(32) * 7 % classes
     optimizer = optax.adam(5e-3)
+    is_large = classes > 10 or pixels > 28  # then faster code repays its slower compilation
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": int(is_large)})
     def step(variables, state):
         def loss(variables):
             scores = model.apply(variables, images).scores
@@ -106,11 +109,11 @@ def test_lengths_start_moderate_and_32_examples_are_learnt(classes, pixels):
         return optax.apply_updates(variables, updates), state, scores
 
     variables = jax.jit(model.init)(KEY, images)
-    variables, state, scores = step(variables, optimizer.init(variables))
-    assert 0.01 < scores.mean() < 0.5
+    variables, state, scores = step(variables, jax.jit(optimizer.init)(variables))
+    assert 0.01 < np.asarray(scores).mean() < 0.5
     for _ in range(300):
         variables, state, scores = step(variables, state)
-        if (scores.argmax(-1) == labels).all():
+        if (np.asarray(scores).argmax(-1) == labels).all():
             return
     pytest.fail("32 examples were not learnt")
 

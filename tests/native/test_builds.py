@@ -47,7 +47,9 @@ def test_under_the_sanitizers(tmp_path, monkeypatch):
         for name in ("libasan.so", "libstdc++.so")
     ]
     monkeypatch.setenv("LD_PRELOAD", " ".join(runtimes))
-    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:alloc_dealloc_mismatch=0")
+    # Recording the stack of every allocation would slow all of Python and XLA.
+    options = "detect_leaks=0:alloc_dealloc_mismatch=0:malloc_context_size=0"
+    monkeypatch.setenv("ASAN_OPTIONS", options)
     monkeypatch.setenv("CAPSJAX_TEST_KERNELS", str(tmp_path))
     monkeypatch.setenv("CAPSJAX_NATIVE", "portable")
     assert_kernels_pass()
