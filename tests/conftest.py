@@ -7,6 +7,7 @@ from capsjax.cli import commands, doctor, experiment
 from capsjax.inputs import INPUTS
 from capsjax.layers import ROUTERS
 from capsjax.models import MODELS
+from capsjax.native import library
 from capsjax.storage import remote
 from capsjax.tasks import TASKS
 from tests.processes import Outcome
@@ -17,6 +18,16 @@ collect_ignore = ["commands/brief_doctor.py", "training/swapped_ids.py"]
 
 # A shell's background job starts with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pure_jax: calls no kernel, so `make test-jax` omits it")
+
+
+@pytest.fixture(autouse=True)
+def pure_jax_is_true(request, monkeypatch):
+    if request.node.get_closest_marker("pure_jax"):
+        monkeypatch.setattr(library, "status", lambda: pytest.fail("It is marked `pure_jax`."))
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from capsjax import length, squash
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
 
+pytestmark = pytest.mark.pure_jax
+
 entries = st.floats(-1e6, 1e6, width=32).filter(lambda x: x == 0 or abs(x) > 1e-12)
 
 
@@ -28,7 +30,7 @@ def test_zero_has_zero_value_and_derivatives():
     assert not jax.jacfwd(squash)(zero).any()
     assert length(zero) == 0
     assert not jax.grad(length)(zero).any()
-    assert_finite(jax.hessian(squash)(zero))
+    assert_finite(jax.jit(jax.hessian(squash))(zero))
 
 
 def test_no_epsilon_distorts_short_vectors():
@@ -43,7 +45,7 @@ def test_long_vectors_do_not_overflow(dtype, scale):
     vector = jnp.array([3 * scale, 4 * scale], dtype)
     assert squash(vector).dtype == length(vector).dtype == dtype
     assert_close(squash(vector), np.array([0.6, 0.8]), 5e-3)
-    assert_finite(jax.jacrev(squash)(vector))
+    assert_finite(jax.jit(jax.jacrev(squash))(vector))
 
 
 def test_the_axis_is_the_last_unless_told():

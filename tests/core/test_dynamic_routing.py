@@ -11,6 +11,8 @@ from tests import reference
 from tests.helpers import assert_close, assert_finite, assert_identical, normal
 from tests.reference import VOTES
 
+pytestmark = pytest.mark.pure_jax
+
 seeds = st.integers(0, 2**31)
 
 

@@ -6,6 +6,8 @@ import pytest
 from capsjax import length, margin_loss, reconstruction_loss, squash
 from tests.helpers import assert_finite
 
+pytestmark = pytest.mark.pure_jax
+
 LENGTHS = jnp.array([0.5, 0.3, 0.05])
 
 

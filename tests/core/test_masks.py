@@ -66,6 +66,7 @@ def test_other_values_than_0_and_1_are_refused_or_give_nan(call, name):
         assert all(np.isnan(x).all() for x in jax.tree.leaves(route(mask)))
 
 
+@pytest.mark.pure_jax
 @pytest.mark.parametrize("name", ["mask", "output_mask"])
 def test_masks_of_0_and_1_are_as_booleans(name):
     def route(mask):
@@ -79,6 +80,7 @@ def test_masks_of_0_and_1_are_as_booleans(name):
         assert_close(jax.jit(route)(KEEP.astype(dtype)), expected)
 
 
+@pytest.mark.pure_jax
 def test_a_wrong_mask_shows_under_vmap_and_in_the_gradient():
     def total(votes, mask):
         return capsjax.uniform_routing(votes, mask=mask).activations.sum()
@@ -97,6 +99,7 @@ def test_an_additive_mask_that_keeps_everything_is_named():
     assert not routed.activations.any()
 
 
+@pytest.mark.pure_jax
 @pytest.mark.parametrize(
     ("name", "vote", "weights"),
     [
@@ -122,6 +125,7 @@ def test_padding_reaches_no_gradient_and_alone_activates_nothing(name, vote, wei
     assert np.isnan(routed.activations[0]).all() and np.isnan(d_weights).any()
 
 
+@pytest.mark.pure_jax
 def test_the_votes_keep_every_transformation():
     def total(weights, poses=PADDED):
         return capsjax.uniform_routing(compute_votes(poses, weights), mask=KEEP).activations.sum()
@@ -141,6 +145,7 @@ def test_the_votes_keep_every_transformation():
     assert_close(pulled, np.einsum("bije,ijde->bid", VOTES, WEIGHTS))
 
 
+@pytest.mark.pure_jax
 def test_the_weights_of_a_masked_output_may_be_nan():
     def total(poses, weights):
         votes = compute_votes(poses, weights)
@@ -165,5 +170,6 @@ def test_an_empty_set_gets_no_bias_in_fused_routing():
     assert not routed.activations[2].any()
 
 
+@pytest.mark.pure_jax
 def test_a_trace_has_no_nan_from_its_padding():
     assert_finite(routing.trace_dynamic_routing(compute_votes(PADDED, WEIGHTS), 2, mask=KEEP))

@@ -45,6 +45,7 @@ def assert_routes_the_kept(route, arrays, expected):
             assert_close(results, expected(votes[:, kept].astype(float), kept), 2e-4)
 
 
+@pytest.mark.pure_jax
 @pytest.mark.parametrize(
     ("rule", "expected"),
     [
@@ -126,11 +127,13 @@ def test_a_layer_with_a_masked_output_is_a_smaller_layer(make, router):
     assert not routed.activations[:, 3].any()
 
 
+@pytest.mark.pure_jax
 def test_a_trace_has_logits_that_pass_over_masked_outputs():
     trace = routing.trace_dynamic_routing(with_nan(VOTES[0], 1), output_mask=KEPT[0])
     assert_close(jax.nn.softmax(trace.logits), trace.couplings)
 
 
+@pytest.mark.pure_jax
 @pytest.mark.parametrize(
     "rule", [capsjax.em_routing, functools.partial(capsjax.inverted_routing, readout=READOUT)]
 )
@@ -141,6 +144,7 @@ def test_an_output_that_the_prior_closes_to_every_input_is_not_active(rule):
     assert (np.asarray(route(VOTES[0]).activations) > 0).tolist() == [True, False, True, True]
 
 
+@pytest.mark.pure_jax
 def test_the_check_catches_a_mask_that_only_hides_results():
     def rule(votes, output_mask=None):
         if output_mask is None:

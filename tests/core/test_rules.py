@@ -14,6 +14,8 @@ from examples.new_rule import nearest_routing
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
 
+pytestmark = pytest.mark.pure_jax
+
 VOTES = normal(2, 12, 3, 4)
 EM = {
     "iterations": 3,

@@ -6,6 +6,8 @@ from capsjax.routing import trace_dynamic_routing, trace_routing
 from tests import reference
 from tests.helpers import assert_close, normal
 
+pytestmark = pytest.mark.pure_jax
+
 
 def test_every_iteration_matches_the_float64_loop():
     votes, prior = normal(2, 5, 3, 4), normal(5, 3)

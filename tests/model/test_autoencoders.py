@@ -12,6 +12,8 @@ from capsjax.tasks.autoencoding import pose_r2
 from experiments.autoencoder import STUDY
 from tests.helpers import assert_close, assert_identical, everything, normal
 
+pytestmark = pytest.mark.pure_jax
+
 KEY = jax.random.key(0)
 
 
