@@ -6,43 +6,49 @@ KERNELS := $(wildcard capsjax/native/kernels/*)
 # The extra that `make accelerator` installs: cuda, cuda12, tpu, or nothing.
 ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda)
 MARKS ?= not slow
+# uv installs the tools in a fraction of pip's time, but does not read pip's settings. To use
+# those, pass DEV_INSTALL='.venv/bin/python -m pip install'.
+DEV_INSTALL ?= $(BIN)/uv pip install --python $(BIN)/python --reinstall-package capsjax
 
-.PHONY: run test test-slow test-jax test-oldest lint docs wheel bench sweep accelerator
+# Without its byte code, each of the tests' processes would compile every library that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run install test test-slow test-jax test-oldest lint docs wheel bench sweep accelerator
 
 # Flags go in ARGS, as in: make run ARGS=--epochs=3
 run: $(VENV)/.installed
 	$(BIN)/python -m experiments.mnist --routing_iters=3 $(ARGS)
 
-test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
+install: $(VENV)/.installed-dev
+
+test: install
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "$(MARKS)" $(ARGS)
 
 test-slow:
 	$(MAKE) test MARKS=slow
 
 test-jax:
-	CAPSJAX_NATIVE=0 $(MAKE) test ARGS="tests/core tests/model tests/release"
+	CAPSJAX_NATIVE=0 $(MAKE) test MARKS="not slow and not pure_jax" ARGS="tests/core tests/model tests/release"
 
 test-oldest:
 	$(MAKE) test MARKS= VENV=.venv-oldest PINS="$$(sed -n 's/^    "\([^[>]*\).*>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml | xargs)"
 
-lint: $(VENV)/.installed-dev
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
-	$(BIN)/python -c 'import pathlib, tempfile; from capsjax.native import build; \
-	    folder = tempfile.TemporaryDirectory(); build.build(pathlib.Path(folder.name), flags=["-Werror"])'
+	$(BIN)/python -W error::UserWarning -c 'import pathlib, tempfile; from capsjax.native import build; \
+	    folder = tempfile.TemporaryDirectory(); build.build(pathlib.Path(folder.name))'
 
-docs: $(VENV)/.installed-dev
+docs: install
 	$(BIN)/python scripts/gather_site.py
 	$(BIN)/zensical build --clean --strict
 
-wheel: $(VENV)/.installed-dev
+wheel: install
 	rm -rf dist
 	$(BIN)/python -m build --quiet
-	$(BIN)/python scripts/check_install.py dist/*.whl
-	$(BIN)/python scripts/check_install.py git+file://$(CURDIR)
-	CXX=false $(BIN)/python scripts/check_install.py .
+	$(BIN)/python scripts/check_install.py dist/*.whl git+file://$(CURDIR) .
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -50,16 +56,23 @@ bench: $(VENV)/.installed-bench
 sweep: $(VENV)/.installed
 	$(BIN)/python -m benchmarks --suites=routing_sweep,network_sweep,image_sweep --rounds=3 $(ARGS)
 
-accelerator: $(VENV)/.installed-dev $(ACCELERATOR:%=$(VENV)/.installed-%)
+accelerator: install $(ACCELERATOR:%=$(VENV)/.installed-%)
 	$(BIN)/python -m scripts.check_accelerator $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+
 $(VENV)/.installed: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.installed-dev: pyproject.toml $(KERNELS) | $(BIN)/uv
+	$(DEV_INSTALL) --quiet --editable '.[dev]' $(PINS)
+	touch $@ $(VENV)/.installed
+
 $(VENV)/.installed-%: pyproject.toml $(KERNELS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]' $(PINS)
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/.installed

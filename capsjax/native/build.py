@@ -13,6 +13,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 
 PACKAGE = pathlib.Path(__file__).parent
@@ -82,11 +83,13 @@ def _compile(target: str, *arguments: str) -> str:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, *_FLAGS, *_WARNINGS, *arguments, "-o", target]
     try:
-        subprocess.run(command, cwd=SOURCES, check=True, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=SOURCES, check=True, capture_output=True, text=True)
     except OSError as error:
         raise BuildError(f"the C++ compiler '{compiler[0]}' cannot be run: {error}") from error
     except subprocess.CalledProcessError as error:
         raise BuildError(f"{compiler[0]} failed:\n{error.stderr}") from error
+    if done.stderr:
+        warnings.warn(done.stderr, stacklevel=1)
     return target
 
 
