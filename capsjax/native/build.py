@@ -47,7 +47,8 @@ def build(
     flags: Sequence[str] = (),
 ) -> list[pathlib.Path]:
     """Replaces the libraries in `folder`, and returns their paths. `$CXX` names the compiler."""
-    common = [*flags, f"-isystem{_xla_headers()}"]
+    # Their path differs in each environment. Kept from the other sources, it lets ccache hit.
+    headers = [f"-isystem{_xla_headers()}"]
     with (
         tempfile.TemporaryDirectory(prefix="capsjax-") as temporary,
         concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool,
@@ -55,9 +56,9 @@ def build(
 
         def start(source: str, name: str, own: Sequence[str]) -> concurrent.futures.Future[str]:
             target = os.path.join(temporary, f"{name}-{source}.o")
-            return pool.submit(_compile, target, *common, *own, "-c", source)
+            return pool.submit(_compile, target, *flags, *own, "-c", source)
 
-        plain = [start(source, "plain", ()) for source in _PLAIN]
+        plain = [start(source, "plain", headers) for source in _PLAIN]
         others = sorted({path.name for path in SOURCES.glob("*.cc")} - set(_PLAIN))
         objects = {
             name: plain + [start(source, name, own) for source in others]
