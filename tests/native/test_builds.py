@@ -99,7 +99,7 @@ def test_a_jaxlib_that_refuses_the_kernels_is_survived(tmp_path):
     )
     path = headers / "api/c_api.h"
     path.write_text(re.sub(r"(define XLA_FFI_API_MINOR) \d+", r"\1 999", path.read_text()))
-    build.build(tmp_path, {"portable": []}, ["-O0", f"-I{tmp_path}/include"])
+    build.build(tmp_path, {"portable": []}, ["-O0", f"-isystem{tmp_path}/include"])
     for name in build.INSTRUCTION_SETS.keys() - {"portable"}:
         shutil.copy(build.library_path(tmp_path, "portable"), build.library_path(tmp_path, name))
     picture = processes.ROOT / "docs/figures/network.png"
