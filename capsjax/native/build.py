@@ -13,6 +13,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 
 PACKAGE = pathlib.Path(__file__).parent
@@ -46,7 +47,8 @@ def build(
     flags: Sequence[str] = (),
 ) -> list[pathlib.Path]:
     """Replaces the libraries in `folder`, and returns their paths. `$CXX` names the compiler."""
-    common = [*flags, f"-isystem{_xla_headers()}"]
+    # Their path differs in each environment. Kept from the other sources, it lets ccache hit.
+    headers = [f"-isystem{_xla_headers()}"]
     with (
         tempfile.TemporaryDirectory(prefix="capsjax-") as temporary,
         concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool,
@@ -54,9 +56,9 @@ def build(
 
         def start(source: str, name: str, own: Sequence[str]) -> concurrent.futures.Future[str]:
             target = os.path.join(temporary, f"{name}-{source}.o")
-            return pool.submit(_compile, target, *common, *own, "-c", source)
+            return pool.submit(_compile, target, *flags, *own, "-c", source)
 
-        plain = [start(source, "plain", ()) for source in _PLAIN]
+        plain = [start(source, "plain", headers) for source in _PLAIN]
         others = sorted({path.name for path in SOURCES.glob("*.cc")} - set(_PLAIN))
         objects = {
             name: plain + [start(source, name, own) for source in others]
@@ -82,11 +84,13 @@ def _compile(target: str, *arguments: str) -> str:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, *_FLAGS, *_WARNINGS, *arguments, "-o", target]
     try:
-        subprocess.run(command, cwd=SOURCES, check=True, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=SOURCES, check=True, capture_output=True, text=True)
     except OSError as error:
         raise BuildError(f"the C++ compiler '{compiler[0]}' cannot be run: {error}") from error
     except subprocess.CalledProcessError as error:
         raise BuildError(f"{compiler[0]} failed:\n{error.stderr}") from error
+    if done.stderr:
+        warnings.warn(done.stderr, stacklevel=1)
     return target
 
 

@@ -47,7 +47,9 @@ def test_under_the_sanitizers(tmp_path, monkeypatch):
         for name in ("libasan.so", "libstdc++.so")
     ]
     monkeypatch.setenv("LD_PRELOAD", " ".join(runtimes))
-    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:alloc_dealloc_mismatch=0")
+    # Recording the stack of every allocation would slow all of Python and XLA.
+    options = "detect_leaks=0:alloc_dealloc_mismatch=0:malloc_context_size=0"
+    monkeypatch.setenv("ASAN_OPTIONS", options)
     monkeypatch.setenv("CAPSJAX_TEST_KERNELS", str(tmp_path))
     monkeypatch.setenv("CAPSJAX_NATIVE", "portable")
     assert_kernels_pass()
@@ -97,7 +99,7 @@ def test_a_jaxlib_that_refuses_the_kernels_is_survived(tmp_path):
     )
     path = headers / "api/c_api.h"
     path.write_text(re.sub(r"(define XLA_FFI_API_MINOR) \d+", r"\1 999", path.read_text()))
-    build.build(tmp_path, {"portable": []}, ["-O0", f"-I{tmp_path}/include"])
+    build.build(tmp_path, {"portable": []}, ["-O0", f"-isystem{tmp_path}/include"])
     for name in build.INSTRUCTION_SETS.keys() - {"portable"}:
         shutil.copy(build.library_path(tmp_path, "portable"), build.library_path(tmp_path, name))
     picture = processes.ROOT / "docs/figures/network.png"
