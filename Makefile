@@ -6,9 +6,7 @@ KERNELS := $(wildcard capsjax/native/kernels/*)
 # The extra that `make accelerator` installs: cuda, cuda12, tpu, or nothing.
 ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda)
 MARKS ?= not slow
-# uv installs the tools in a fraction of pip's time, but does not read pip's settings. To use
-# those, pass DEV_INSTALL='.venv/bin/python -m pip install'.
-DEV_INSTALL ?= $(BIN)/uv pip install --python $(BIN)/python --reinstall-package capsjax
+DEV = --quiet --editable '.[dev]' $(PINS)
 
 # Without its byte code, each of the tests' processes would compile every library that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -69,8 +67,9 @@ $(VENV)/.installed: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# uv takes a fraction of pip's time, but only pip knows of a mirror in pip's settings.
 $(VENV)/.installed-dev: pyproject.toml $(KERNELS) | $(BIN)/uv
-	$(DEV_INSTALL) --quiet --editable '.[dev]' $(PINS)
+	$(BIN)/uv pip install --python $(BIN)/python --reinstall-package capsjax $(DEV) || $(BIN)/python -m pip install $(DEV)
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-%: pyproject.toml $(KERNELS) | $(BIN)/python

@@ -170,7 +170,8 @@ class Config:
                 changes[field.name] = value._with(settings)
             elif field.name in settings:
                 changes[field.name] = settings[field.name]
-        return dataclasses.replace(self, **changes)
+        is_same = all(x is getattr(self, name) for name, x in changes.items())
+        return self if is_same else dataclasses.replace(self, **changes)
 
 
 def as_flags(settings: Settings) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import hashlib
 import inspect
 import linecache
@@ -54,7 +55,7 @@ class Registry(Generic[T]):
         positional: int = 0,
     ) -> None:
         self._kind, self._default_spec = kind, spec or Spec()
-        self._supplied, self._positional = supplied, positional
+        self._supplied, self._positional = tuple(supplied), positional
         self._entries: dict[str, T] = {}
         self._specs: dict[str, Spec] = {}
         self._checksums: dict[str, str | None] = {}
@@ -98,7 +99,7 @@ class Registry(Generic[T]):
         """
         declared = self.spec(name).options
         if declared is None:
-            declared = keyword_options(self[name], self._supplied, self._positional)
+            declared = _options_of(self[name], self._supplied, self._positional)
         fields = {}
         for argument, given in declared.items():
             flag = given.metadata["flag"] or argument
@@ -147,6 +148,9 @@ def keyword_options(entry: Any, supplied: Collection[str], positional: int = 0) 
             options[name] = option(argument.default, "")
             options[name].type = kind
     return options
+
+
+_options_of = functools.cache(keyword_options)  # each setting that is resolved asks for them all
 
 
 def fact(default: Any, *, is_traced: bool = False) -> Any:
@@ -231,7 +235,8 @@ class Choosing(Config):
         changed = {
             x.name: values[x.name] for x in declared if values.get(x.name, x.default) != x.default
         }
-        return super()._with({**settings, "entry_options": changed})
+        own = {} if changed == self.entry_options else {"entry_options": changed}
+        return super()._with({**settings, **own})
 
 
 def _checksum_of_the_caller() -> str | None:

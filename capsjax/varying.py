@@ -18,6 +18,10 @@ def varying_like(array: Array, *others: Array | None) -> Array:
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return array
     for other in others:
-        if other is not None and other is not array:
+        if other is not None and not _varying_axes(other) <= _varying_axes(array):
             array = array + jnp.zeros_like(other, array.dtype, shape=())
     return array
+
+
+def _varying_axes(array: Array) -> frozenset:
+    return jax.typeof(array).manual_axis_type.varying

@@ -31,7 +31,8 @@ def resolved(
     config = kind().override(**start)
     # A model may bring a rule with it, so the rule is known only after the model's overrides.
     for spec in _chosen_specs(config.override(**above)):
-        config = kind.from_dict({**config.to_dict(), **spec.overrides})
+        if spec.overrides:
+            config = kind.from_dict({**config.to_dict(), **spec.overrides})
     config = config.override(**above)
     specs, model = _chosen_specs(config), known(config, {"model": config.to_dict().get("model")})
     layers = [
@@ -40,9 +41,7 @@ def resolved(
         *(spec.overrides for spec in specs),
         *(spec.preset_overrides.get(base, {}) for spec in reversed(specs)),
     ]
-    config = kind().override(**model)
-    for layer in layers:
-        config = config.override(**known(config, layer) | model)
+    config = kind().override(**known(config, stacked(config, *layers)) | model)
     for condition, settings in adjustments:
         if condition.items() <= (config.override(**above).to_dict() | {"preset": preset}).items():
             config = config.override(**settings)
