@@ -12,16 +12,17 @@ import numpy as np
 from capsjax.config import Settings
 from capsjax.console import counted, say, warn
 from capsjax.data.catalog import DATASETS
-from capsjax.data.decoding import Decoded
+from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.formats import idx
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
-from capsjax.data.memory import InMemory
+from capsjax.data.memory import InMemory, unlabelled
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
+from capsjax.data.readers.arrays import COLUMNS
 from capsjax.data.readers.columns import NoLabels
 from capsjax.data.splitting import group_name
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import Input
+from capsjax.inputs import Input, TableInput
 from capsjax.order import example_indices
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
@@ -38,7 +39,7 @@ _AS_IN_TRAINING = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class TestData:
     """Labelled data: the `settings` for finding and reading them, or the examples `given`."""
 
     settings: Settings = dataclasses.field(default_factory=dict)
@@ -60,7 +61,7 @@ class SplitReader:
     files: Mapping[str, bytes]
     tests_none_of_its_own: bool = False
 
-    def read(self, source: Source, split: str | None, count: int | None) -> tuple[str, Decoded]:
+    def read(self, source: TestData, split: str | None, count: int | None) -> tuple[str, Decoded]:
         """The split's name, and at most `count` of its examples."""
         if split not in (*CHOICES, None):
             raise CapsjaxError(f"The split must be one of {', '.join(CHOICES)}, not {split}.")
@@ -89,16 +90,20 @@ class SplitReader:
         are_files = isinstance(labelled.inputs, Files)
         if marked == "test" and are_files and not self.task.settings["folds"]:  # no others are read
             labelled = labelled.only(labelled.where(marked))
-        decoded = self._decoded(labelled, config)
+        decoded = _known_in_any_type(self._decoded(labelled, config), stored)
+        if getattr(self.input, "repeats_by_chance", False):
+            say("Rows like these repeat by chance, so a learnt one is known only in its own place.")
         split, places = self._chosen(decoded, stored, split, marked)
         chosen = _some(decoded.labelled.only(places), count)
         return split, Decoded(chosen, decoded.shape, checksums=np.zeros(0))  # scoring needs none
 
-    def is_as_trained(self, source: Source) -> bool:
+    def is_as_trained(self, source: TestData) -> bool:
         """Whether these are the run's own examples, wherever they now lie."""
         (config, labelled), stored = self._examples_at(source), self.stored_splits(source)
-        found = self._decoded(labelled, config).checksums
-        return bool(stored and np.isin(stored.checksums(SPLITS), found).all())
+        if not stored:
+            return False
+        found = _known_in_any_type(self._decoded(labelled, config), stored).checksums
+        return bool(np.isin(stored.checksums(SPLITS), found).all())
 
     def _chosen(
         self, decoded: Decoded, stored: StoredSplits, split: str | None, marked: str | None
@@ -134,11 +139,11 @@ class SplitReader:
         are_related = [group_name(name) in known for name in decoded.labelled.groups]
         return are_copies | ((own == "") & np.array(are_related or [False]))
 
-    def stored_splits(self, source: Source) -> StoredSplits | None:
+    def stored_splits(self, source: TestData) -> StoredSplits | None:
         """The run's splits of a user's data. `source` may say where those data now are."""
 
         def surveys() -> Iterator[Survey]:
-            for place in (Source(), source):
+            for place in (TestData(), source):
                 with contextlib.suppress(CapsjaxError):
                     config, labelled = self._examples_at(place)
                     settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
@@ -160,12 +165,10 @@ class SplitReader:
     def _made_its_splits(self) -> bool:
         return "directory" in self.details and "split_seed" in self.task.settings
 
-    def _examples_at(self, source: Source) -> tuple[SourceConfig, Labelled]:
+    def _examples_at(self, source: TestData) -> tuple[SourceConfig, Labelled]:
         said = SourceConfig().override(**SourceConfig().converted(source.settings))
         if source.given:
-            given, config = _as_a_batch(source.given), self._completed(said)
-            fits = len(config.layout or "") == getattr(given.data, "ndim", None)
-            return self._located(config if fits else config.override(layout=said.layout), given)
+            return self._located(*self._as_a_batch(source.given, self._completed(said)))
         if said.data_dir or said.labels or said.dataset != OWN:
             return self._located(self._completed(said), None)
         own = self._own_source()
@@ -177,6 +180,22 @@ class SplitReader:
                 "to score. The figures of its own test are in its result."
             )
         return self._located(own, None)
+
+    def _as_a_batch(self, given: InMemory, config: SourceConfig) -> tuple[SourceConfig, InMemory]:
+        """An array's axes are told as `predict` tells them. One example may come alone."""
+        data, labels, shape = given.data, given.labels, self.input.accepted_shape
+        if hasattr(data, "columns") or labels is None:
+            return config, given
+        found = unlabelled(data, self.input.file_type, config.reading(self.task.settings), shape)
+        is_alone = len(found) == 1 and (np.isscalar(labels) or np.shape(labels)[:1] != (1,))
+        is_array = isinstance(found, np.ndarray) and found.ndim > 3
+        if is_array:
+            data = found[:, 0, 0] if isinstance(self.input, TableInput) else found  # type: ignore[index]
+        elif len(found) == 1 and not isinstance(data, list | tuple) and is_alone:
+            data = [data]
+        layout = {2: COLUMNS, 4: "NHWC", 5: "NDHWC"}[np.ndim(data)] if is_array else None
+        given = InMemory(data, [labels] if is_alone else labels, given.groups)
+        return config.override(layout=layout), given
 
     def _decoded(self, labelled: Labelled, config: SourceConfig) -> Decoded:
         return self.input.decode(labelled, OwnDataConfig.from_dict(config.to_dict()))
@@ -237,12 +256,19 @@ class SplitReader:
         return labelled
 
 
-def _as_a_batch(given: InMemory) -> InMemory:
-    """A lone label is that of a lone example, unless it names a column of a table."""
-    is_lone = np.isscalar(given.labels) or getattr(given.labels, "ndim", None) == 0
-    if is_lone and not hasattr(given.data, "columns"):
-        return InMemory([given.data], [given.labels])
-    return given
+def _known_in_any_type(decoded: Decoded, stored: StoredSplits) -> Decoded:
+    """Pixels that the run had as bytes may now come as floats, or the reverse."""
+    examples = decoded.labelled.inputs
+    if not isinstance(examples, np.ndarray) or examples.dtype not in (np.uint8, np.float32):
+        return decoded
+    known, other = stored.checksums((*SPLITS, *LEARNT)), {"u": np.float32, "f": np.uint8}
+    checksums = decoded.checksums.copy()
+    for index in np.flatnonzero(~np.isin(checksums, known)):
+        example = np.nan_to_num(examples[index : index + 1]).clip(0, 255)
+        if np.array_equal(twin := example.astype(other[examples.dtype.kind]), examples[[index]]):
+            checksums[index] = checksums_of(twin)[0]
+    is_known = np.isin(checksums, known)
+    return dataclasses.replace(decoded, checksums=np.where(is_known, checksums, decoded.checksums))
 
 
 def _some(labelled: Labelled, count: int | None) -> Labelled:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -95,10 +96,12 @@ class Prediction(_Arrays):
         labels: `[N]`, the index of the highest score, or booleans `[N, J]` for several labels.
         scores: `[N, J]`. For capsules, their lengths.
         poses: `[N, J, E]`, or None if the model has no capsules.
+        paths: `[N]`, each one's file, if `predict` was given a path.
     """
 
     names: np.ndarray
     probabilities: np.ndarray
+    paths: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Prediction(names={np.array2string(self.names, threshold=20, separator=', ')})"
@@ -303,7 +306,7 @@ def class_weights_of(text: str, names: tuple[str, ...], counts: np.ndarray) -> t
     (2.5, 0.625)
     """
     weights = 1 / np.maximum(counts, 1) if text == "balanced" else np.ones(len(names))
-    for entry in text.split(",") if text != "balanced" else ():
+    for entry in re.findall(r",?([^=]*=?[^,]*)", text)[:-1] if text != "balanced" else ():
         name, _, number = (part.strip() for part in entry.rpartition("="))
         try:
             weights[names.index(name)] = weight = float(number)
