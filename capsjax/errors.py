@@ -17,7 +17,9 @@ EXTRAS = {
     "fsspec": "cloud",
     "gcsfs": "cloud",
     "huggingface_hub": "backbones",
+    "imagecodecs": "medical",
     "nibabel": "medical",
+    "nrrd": "medical",
     "openpyxl": "tables",
     "pandas": "tables",
     "pillow_heif": "heif",
@@ -27,6 +29,7 @@ EXTRAS = {
     "sentencepiece": "text",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
+    "tifffile": "medical",
 }
 """The extra that brings each optional package, by the name under which that is imported."""
 
@@ -37,7 +40,7 @@ def import_extra(module: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        name = {"sklearn": "scikit-learn"}.get(package, package)
+        name = {"nrrd": "pynrrd", "sklearn": "scikit-learn"}.get(package, package)
         raise MissingExtra(
             f"{purpose} needs {name}. Run `pip install {name}`, or install capsjax with its "
             f"extra: pip install '.[{EXTRAS[package]}]'."

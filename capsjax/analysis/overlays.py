@@ -12,7 +12,7 @@ from capsjax.data import Examples
 from capsjax.data.patches import IGNORED, Patches
 from capsjax.inference import Run
 from capsjax.tasks import Predictions
-from capsjax.tasks.segmentation import dice_of_cases
+from capsjax.tasks.segmentation import SegmentationTask, dice_of_cases
 
 _SHOWN, _LONGEST_SIDE, _MOST_CLASSES = 6, 400, 20
 _COLOURS = colormaps["tab10"](np.arange(10))[[3, 0, 2, 1, 4, 9, 8, 6, 5, 7], :3]
@@ -21,16 +21,17 @@ _COLOURS = colormaps["tab10"](np.arange(10))[[3, 0, 2, 1, 4, 9, 8, 6, 5, 7], :3]
 @FIGURES.register("segmentation")
 def draw_segmentation(gallery: Gallery, run: Run, test: Examples, kept: Predictions) -> None:
     """Cases from the best to the worst, and every case's Dice."""
-    assert isinstance(test, Patches)
+    assert isinstance(test, Patches) and isinstance(run.task, SegmentationTask)
     dice = np.ma.masked_invalid(dice_of_cases(kept)[:, 1:])
-    by_case, names = dice.mean(1).filled(1), run.class_names[1 : _MOST_CLASSES + 1]
+    by_case, names = dice.mean(1).filled(1), run.task.scored_names[:_MOST_CLASSES]
     ranks = np.linspace(0, len(by_case) - 1, min(_SHOWN, len(by_case))).astype(int)
     chosen = np.argsort(-by_case, kind="stable")[ranks]
     columns = [_pictures(run, test.cases[case], test.masks[case]) for case in chosen]
     titles = [f"Dice {by_case[case]:.2f}" for case in chosen]
     rows = list(zip(*columns, strict=True))
     figure = plots.image_grid(rows, ["input", "true", "predicted"], titles, cell=1.5)
-    keys = [Patch(color=_COLOURS[k % 10], label=plots.plain(x)) for k, x in enumerate(names[:10])]
+    painted = enumerate(run.class_names[1:11])
+    keys = [Patch(color=_COLOURS[k], label=plots.plain(name)) for k, name in painted]
     figure.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, frameon=False)
     slices = " Each is shown in the slice with the most foreground." * (test.masks[0].ndim == 3)
     gallery.add("overlays", figure, f"Test cases, from the best to the worst.{slices}")

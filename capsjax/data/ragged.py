@@ -10,6 +10,15 @@ from capsjax.data.formats.raw import spare_bytes
 from capsjax.errors import CapsjaxError
 
 
+class Resampled(np.ndarray):
+    """A scan at a run's spacing, which knows the `own_sides` that its predicted mask must have."""
+
+    own_sides: tuple[int, ...] = ()
+
+    def __array_finalize__(self, source: object) -> None:
+        self.own_sides = getattr(source, "own_sides", ())
+
+
 def gathered(arrays: Iterable[np.ndarray], memory_mb: int) -> np.ndarray:
     """Those that come after `memory_mb` is full are mapped from a temporary file."""
     room = min(memory_mb * 2**20, spare_bytes())

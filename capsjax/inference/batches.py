@@ -65,7 +65,9 @@ def read_batches(
             examples = ((names[index], example) for index, example in read)
         while batch := list(itertools.islice(examples, 1 if input.keeps_size else BATCH_SIZE)):
             found = True
-            yield [name for name, _ in batch], np.stack([example for _, example in batch])
+            # Stacking would make a resampled scan forget its own size.
+            stacked = batch[0][1][None] if input.keeps_size else np.stack([x for _, x in batch])
+            yield [name for name, _ in batch], stacked
     if files and not found:
         raise CapsjaxError(f"None of the {kind.noun}s can be read.")
 

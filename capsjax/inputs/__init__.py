@@ -3,6 +3,7 @@
 from capsjax.inputs.array_files import ArrayFileInput
 from capsjax.inputs.base import INPUTS, Input, InputSpec, input_for
 from capsjax.inputs.image import ImageInput
+from capsjax.inputs.radiograph import DicomInput
 from capsjax.inputs.signal import SignalInput
 from capsjax.inputs.table import TableInput
 from capsjax.inputs.text import TextInput
@@ -11,6 +12,7 @@ from capsjax.inputs.volume import VolumeInput
 __all__ = [
     "INPUTS",
     "ArrayFileInput",
+    "DicomInput",
     "ImageInput",
     "Input",
     "InputSpec",

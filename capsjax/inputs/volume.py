@@ -1,6 +1,7 @@
 """Volumes, such as MRI and CT scans and microscope stacks, stored as `[D, H, W, C]`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -14,15 +15,18 @@ from jax import Array
 from capsjax.config import Settings, option
 from capsjax.data import AugmentationConfig, Examples, augment, ragged
 from capsjax.data.decoding import Decoded, at_own_sizes
-from capsjax.data.formats import volumes
+from capsjax.data.formats import alignment, grids, volumes
+from capsjax.data.formats.parts import Channels, paths_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, FileType, Labelled
 from capsjax.data.own import OwnDataConfig
+from capsjax.data.spacing import Spacing, in_words
 from capsjax.errors import CapsjaxError
 from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.registry import fact
 
-_MOST_DEFAULT_VOXELS = 48**3
+_MOST_DEFAULT_VOXELS, _LONGEST_SIDE = 48**3, 256
+_MEASURED = 64
 _BLACK_AND_WHITE = (0.005, 0.995)
 # Scans in physical units differ far less than this in their ranges.
 _MOST_SHARED_RATIO = 3
@@ -46,6 +50,9 @@ class VolumeInput(Input):
 
     Attributes:
         scales_each: whether each volume is brought to 0 to 1 by its own values, as suits MRI.
+        steps, field: how scans are resampled, as in a `Spacing`.
+        spacings: those of the training scans in words, if they differ.
+        channel_ranges: the part of a shared scale that each channel is stretched from, if any is.
     """
 
     noun: ClassVar[str] = "volume"
@@ -55,24 +62,47 @@ class VolumeInput(Input):
         "A scale for each volume, or one for all. By default each, if their ranges differ.",
         choices=("each", "shared"),
     )
+    spacing: tuple[float, ...] = option(
+        (),
+        "Resample scans to these millimetres: STEP or DEPTH,HEIGHT,WIDTH, or 0 not to. By default "
+        "the median.",
+        at_least=0,
+    )
+    geometry: str | None = option(
+        None,
+        "Match masks and modalities to a scan in space, or by index. By default in space, if both "
+        "files have a place. If it is ignored, volumes are only turned upright.",
+        choices=alignment.GEOMETRIES,
+    )
+    series: str | None = option(
+        None, "The number or some of the description of the DICOM series, where there are several."
+    )
     scales_each: bool = fact(False)
+    steps: tuple[float, ...] = fact(())
+    field: tuple[int, ...] = fact(())
+    spacings: str = fact("")
+    channel_ranges: tuple[tuple[float, ...], ...] = fact((), is_traced=True)
 
-    def open(self, path: epath.Path) -> np.ndarray:
-        return volumes.read(path).upright().astype(np.float32)
+    def open(self, path: epath.Path | Channels) -> np.ndarray:
+        return volumes.read_scan(path, self._how)[0]
 
     @property
     def file_type(self) -> FileType:
         if self.suffixes != volumes.SUFFIXES:
             return super().file_type
-        return FileType(self.noun, volumes.is_volume, self.open)
+        return FileType(self.noun, functools.partial(volumes.is_volume, how=self._how), self.open)
 
     @property
     def accepted_shape(self) -> tuple[int, ...]:
         return (0, 0, 0, self.scale.image_shape[-1])
 
     def read(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray]]:
-        for index, volume in self._opened(files, skip, any_size=True):
-            yield index, self._prepared(volume, self.scale.image_shape[:3])
+        for index, volume, sides in self._respaced(files, skip):
+            prepared = self._prepared(volume, self.scale.image_shape[:3])
+            if self.keeps_size and sides != prepared.shape[:3]:
+                prepared = prepared.view(ragged.Resampled)
+                prepared.own_sides = sides
+            yield index, prepared
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
         return super().conformed(self._all_prepared(examples))
@@ -83,8 +113,11 @@ class VolumeInput(Input):
     def decode(self, labelled: Labelled, config: OwnDataConfig) -> Decoded:
         if self.preprocessing:
             return super().decode(labelled, config)
+        _check_size(config.image_size)
+        facts = self._spacing_facts(labelled)
         if isinstance(labelled.inputs, Files):
-            read = self._opened(labelled.inputs, config.skip_unreadable, any_size=True)
+            respaced = dataclasses.replace(self, **facts)._respaced
+            read = (x[:2] for x in respaced(labelled.inputs, config.skip_unreadable))
             labelled = at_own_sizes(labelled, read, config.memory_mb).labelled
         found: Any = labelled.inputs
         scales_each = self._should_scale_each(found[labelled.where("train")])
@@ -94,12 +127,39 @@ class VolumeInput(Input):
             decoded = at_own_sizes(labelled, enumerate(prepared), config.memory_mb)
         else:
             decoded = super().decode(labelled.read_as(np.stack(list(prepared))), config)
-        return dataclasses.replace(decoded, facts={**decoded.facts, "scales_each": scales_each})
+        facts |= {**decoded.facts, "scales_each": scales_each}
+        return dataclasses.replace(decoded, facts=facts)
 
     def fitted(self, train: Examples, change: AugmentationConfig, source: Input | None) -> Self:
         if change.crop:
             raise CapsjaxError("--crop is for images, and these data are volumes.")
-        return super().fitted(train, change, source)
+        fitted = super().fitted(train, change, source)
+        scale = fitted.scale
+        if isinstance(source, VolumeInput) and source.scale.mean == scale.mean:
+            return dataclasses.replace(fitted, channel_ranges=source.channel_ranges)
+        if scale.image_shape[-1] == 1 or self.scales_each or self._how.is_plain:
+            return fitted
+        spread = np.linspace(0, len(train) - 1, min(len(train), _MEASURED)).astype(int)
+        each = np.array([_extremes(train.batch(k[None])["image"]) for k in spread])
+        black, white = np.asarray(scale.scaled(np.array([each[:, 0].min(0), each[:, 1].max(0)])))
+        spans = np.where(white > black, white - black, 1)
+        if spans.max() < _MOST_SHARED_RATIO * spans.min():
+            return fitted
+        mean, deviation = (
+            tuple(x.tolist()) for x in ((scale.mean - black) / spans, scale.deviation / spans)
+        )
+        return dataclasses.replace(
+            fitted,
+            preprocessing=dataclasses.replace(scale, mean=mean, deviation=deviation),
+            channel_ranges=(tuple(black.tolist()), tuple((black + spans).tolist())),
+        )
+
+    def seen(self, stored: Array) -> Array:
+        return self._balanced(super().seen(stored))
+
+    def augmented(self, config: AugmentationConfig, keys: Array, stored: Array) -> Array:
+        seen = self.seen(stored)
+        return self.changed(config, keys, seen) if config.changes() else seen
 
     def described(self) -> str:
         *sides, channels = self.scale.image_shape
@@ -107,10 +167,16 @@ class VolumeInput(Input):
         values = f"{self._values_described()} (see --volume_scale)"
         if self.scales_each:
             values = "each scaled by its own values (see --volume_scale)"
+        elif self.channel_ranges:
+            values += ", and each channel on its own scale"
+        if self.spacings:
+            size += f", resampled from {self.spacings} to {in_words(self.steps)} (see --spacing)"
         return f"{channels}-channel {self.noun}s {size}, {values}"
 
     def shape_settings(self) -> Settings:
-        scale = {"volume_scale": "each" if self.scales_each else "shared"}
+        scale: dict[str, Any] = {"volume_scale": "each" if self.scales_each else "shared"}
+        if self.spacings:
+            scale["spacing"] = self.steps
         return scale if self.keeps_size else scale | {"image_size": self.scale.image_shape[:3]}
 
     def changed(self, config: AugmentationConfig, keys: Array, scaled: Array) -> Array:
@@ -128,7 +194,12 @@ class VolumeInput(Input):
         return jax.vmap(deeper)(keys, changed) if most else changed
 
     def export_notes(self) -> dict[str, Any]:
-        steps = [_TO_TURN, *["Resample it linearly."] * (not self.keeps_size)]
+        steps = [_TO_TURN]
+        if self.steps:
+            steps.append(f"Resample it linearly to voxels of {in_words(self.steps)}.")
+        if self.field:
+            steps.append(f"Centre it in at least {self.field} voxels of its least value.")
+        steps += ["Resample it linearly."] * (not self.keeps_size)
         return super().export_notes() | {
             "volumes": " ".join(steps + [_TO_SCALE] * self.scales_each)
         }
@@ -141,6 +212,46 @@ class VolumeInput(Input):
     def draw(cls, axes: Any, seen: np.ndarray) -> None:
         """Its middle slice."""
         super().draw(axes, seen[len(seen) // 2])
+
+    @property
+    def _how(self) -> volumes.How:
+        return volumes.How(self.geometry, self.series)
+
+    def _has_a_grid(self, item: object) -> bool:
+        """A subclass's `open` gives values alone."""
+        return type(self).open is VolumeInput.open and bool(paths_of(item))
+
+    def _spacing_facts(self, labelled: Labelled) -> dict[str, Any]:
+        if len(self.spacing) not in (0, 1, 3):
+            raise CapsjaxError("--spacing must be STEP or DEPTH,HEIGHT,WIDTH.")
+        if not all(self.spacing):
+            return {}
+        items = getattr(labelled.only(labelled.where("train")).inputs, "items", ())
+        paths = [paths_of(x)[0] for x in items if self._has_a_grid(x) and not self._how.is_plain]
+        spacing, words = Spacing.chosen(paths, self._how, (3 * self.spacing)[:3], self.keeps_size)
+        return {**spacing._asdict(), "spacings": words}
+
+    def _respaced(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray, tuple]]:
+        """Each file's index, its values at the run's spacing, and the sides that it had."""
+        own: list[tuple] = []
+
+        def opened(item: Any) -> np.ndarray:
+            own.clear()
+            if not self._has_a_grid(item):
+                return files.open(item)
+            values, scan = volumes.read_scan(item, self._how)
+            own.append(values.shape[:3])
+            return Spacing(self.steps, self.field).applied(values, scan, item)
+
+        for index, volume in self._opened(Files(files.items, opened), skip, any_size=True):
+            yield index, volume, own[0] if own else volume.shape[:3]
+
+    def _balanced(self, scaled: Array) -> Array:
+        """Or else one change of brightness would be slight in CT, and swamp the PET beside it."""
+        if not len(self.channel_ranges):
+            return scaled
+        black, white = (jnp.broadcast_to(jnp.array(x), scaled.shape) for x in self.channel_ranges)
+        return (scaled - black) / (white - black)
 
     def _should_scale_each(self, train: Sequence[np.ndarray]) -> bool:
         if self.volume_scale:
@@ -156,14 +267,8 @@ class VolumeInput(Input):
 
     def _prepared(self, volume: np.ndarray, size: Sequence[int]) -> np.ndarray:
         """Doing this twice changes nothing."""
-        if not self.keeps_size and volume.shape[:3] != tuple(size):
-            from scipy import ndimage
-
-            zooms = np.append(np.divide(size, volume.shape[:3]), 1)
-            smooth = ndimage.gaussian_filter(
-                volume.astype(np.float32), np.maximum(1 / zooms - 1, 0) / 2
-            )
-            volume = ndimage.zoom(smooth, zooms, order=1, mode="nearest", grid_mode=True)
+        if not self.keeps_size:
+            volume = grids.resized(volume, size)
         if not self.scales_each:
             return volume
         black, white = _extremes(volume).astype(np.float32)
@@ -179,9 +284,17 @@ def _extremes(volume: np.ndarray) -> np.ndarray:
     return np.where(usual[0] < usual[1], usual, [values.min(0), values.max(0)])
 
 
-def _size(found: Sequence[np.ndarray], config: OwnDataConfig) -> tuple[int, ...]:
-    if len(config.image_size) not in (0, 1, 3):
+def _check_size(size: tuple[int, ...]) -> None:
+    if len(size) not in (0, 1, 3):
         raise CapsjaxError("For volumes, --image_size must be SIDE or DEPTH,HEIGHT,WIDTH.")
+    if math.prod((3 * size)[:3]) > _LONGEST_SIDE**3:
+        raise CapsjaxError(
+            f"--image_size asks for {'×'.join(map(str, (3 * size)[:3]))} voxels, and the limit is "
+            f"{'×'.join([str(_LONGEST_SIDE)] * 3)} or as many. Pass a smaller one, or none."
+        )
+
+
+def _size(found: Sequence[np.ndarray], config: OwnDataConfig) -> tuple[int, ...]:
     if size := (3 * config.image_size)[:3]:
         if 4 * len(found) * math.prod(size) * found[0].shape[-1] > spare_bytes():
             raise CapsjaxError("At that --image_size the volumes do not fit in memory. Lower it.")

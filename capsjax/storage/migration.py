@@ -39,6 +39,7 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "backbone": {"backbone_preprocessing": "data"},
     "task:segmentation": {"mask_values": []},
+    "input:volume": {"geometry": "ignored", "spacing": [], "series": None},
 }
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
 

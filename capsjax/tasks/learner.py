@@ -74,7 +74,9 @@ class Learner:
             summarize=lambda results: numbers_in(kind.figures(self.predictions_in(results))),
             diagnose=diagnosis(kind, dataset) if isinstance(kind, ClassificationTask) else None,
             data_fingerprint=dataset.fingerprint,
-            shrink_advice="shrink the network, as with --conv_channels, --primary_types or --width",
+            shrink_advice="lower --patch_size or --width"
+            if kind.is_dense
+            else "shrink the network, as with --conv_channels, --primary_types or --width",
         )
 
     def program(self, method: Callable[..., Any]) -> Program:

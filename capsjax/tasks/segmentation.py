@@ -15,7 +15,7 @@ from capsjax.config import Settings, option
 from capsjax.data import AugmentationConfig, Dataset, Examples, ragged
 from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
-from capsjax.data.formats import masks
+from capsjax.data.formats import grids, masks, volumes
 from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED, Patches, stitched
@@ -24,6 +24,7 @@ from capsjax.inputs import Input
 from capsjax.models import Classification
 from capsjax.models.unet import LEVELS
 from capsjax.registry import fact
+from capsjax.tasks import regions
 from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind, TaskSpec
 from capsjax.tasks.classification import class_weights_of
 from capsjax.tasks.mask_reading import Reader
@@ -33,7 +34,7 @@ _MULTIPLE = 2**LEVELS
 # By the number of sides.
 _MOST_DEFAULT_PIXELS, _BATCH_SIZES = {2: 128**2, 3: 50_000}, {2: 8, 3: 4}
 _STEPS, _PATCHES_AT_ONCE = 1500, 8
-_MASKS_MB = 1024
+_MASKS_MB, _MOST_PIXELS = 1024, 2**24
 
 
 def _are_masks(labelled: Labelled) -> bool:
@@ -52,6 +53,7 @@ class SegmentationTask(TaskKind):
         codes, palette, void, is_blurred: what the user's masks mean, as in a `Legend`.
         class_weights: of each class's pixels in the cross-entropy. Dice weighs classes alike.
         patch: the sides of a patch.
+        region_names: if the masks have a channel for each region. A code then has a bit for each.
     """
 
     labels_are_classes: ClassVar[bool] = False
@@ -76,9 +78,17 @@ class SegmentationTask(TaskKind):
     is_blurred: bool = fact(False)
     class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     patch: tuple[int, ...] = fact(())
+    region_names: tuple[str, ...] = fact(())
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
+        patch = self._patch(train.inputs)
+        if not (self._how.is_plain or self.mask_values):
+            layers = (self._layers(train, k) for k in range(len(train.labels)))
+            if names := regions.regions_of(layers, self.class_names):
+                return dataclasses.replace(self, region_names=names, patch=patch)._with_classes(
+                    train
+                )
         legend = legend_of(
             lambda places: self._masks(train, places),
             len(train.labels),
@@ -87,10 +97,15 @@ class SegmentationTask(TaskKind):
         titles = legend.names(legend.codes)
         if self.class_names and all(x.isdigit() and int(x) < len(self.class_names) for x in titles):
             titles = [self.class_names[int(title)] for title in titles]
-        facts: Any = {**legend._asdict(), "patch": self._patch(train.inputs)}
+        facts: Any = {**legend._asdict(), "patch": patch}
         return dataclasses.replace(self, class_names=tuple(titles), **facts)
 
     def targets(self, labelled: Labelled) -> np.ndarray:
+        if self.region_names:
+            each, table = self._masks(labelled, range(len(labelled.splits))), self._members
+            return ragged.gathered(
+                (regions.numbered(x, y.codes, table) for x, y in each), _MASKS_MB
+            )
         readers = {
             split: Reader(self._legend, self._ignored, bool(self.mask_values))
             for split in dict.fromkeys(labelled.splits)
@@ -117,6 +132,8 @@ class SegmentationTask(TaskKind):
             f"'{x}' {y:.1%}" for x, y in zip(self.class_names, shares, strict=False)
         )
         words = f"masks, whose first class is the background: {classes}"
+        if self.region_names:
+            words = f"masks of {len(self.region_names)} regions, which combine as {classes}"
         if counts[IGNORED]:
             values = {*self._legend.names(self.void), *self._ignored}
             words += f". Ignored: {listed(values) or 'stray values'}, {shares[IGNORED]:.1%}"
@@ -168,6 +185,8 @@ class SegmentationTask(TaskKind):
         weighted = true * jnp.array(weights)[None, :, None]
         entropy = -(weighted * logs).sum((1, 2)) / jnp.maximum(weighted.sum((1, 2)), 1e-12)
         chances = jnp.exp(logs) * counted
+        if self.region_names:
+            chances, true = (self._in_regions(x) for x in (chances, true))
         overlap = (2 * (chances * true).sum(2) + 1) / (chances.sum(2) + true.sum(2) + 1)
         return {"loss": entropy + 1 - overlap[:, 1:].mean(1)}
 
@@ -188,9 +207,14 @@ class SegmentationTask(TaskKind):
         rows = [
             {"class": name, "cases": len(x)}
             | ({"dice": x.mean().item(), "worst_dice": x.min().item()} if len(x) else {})
-            for name, x in zip(self.class_names[1:], by_class, strict=True)
+            for name, x in zip(self.scored_names, by_class, strict=True)
         ]
         return {"dice": float(scored.mean()) if scored.count() else 1.0, "classes": rows}
+
+    @property
+    def scored_names(self) -> tuple[str, ...]:
+        """What has a Dice of its own: the regions, or else the classes but the background."""
+        return self.region_names or self.class_names[1:]
 
     def segmented(
         self, input: Input, examples: Any, forward: Callable[[np.ndarray], Predictions]
@@ -205,23 +229,26 @@ class SegmentationTask(TaskKind):
             )
             for x in examples
         ]
-        values = masks.values_of(self.codes, self.palette)
+        sides = (getattr(x, "own_sides", ()) for x in examples)
+        classes, values = list(map(grids.resized_mask, classes, sides)), self._values
         found = {"classes": classes, "mask": [values[each] for each in classes]}
         is_even = len({each.shape for each in classes}) == 1
         return {k: np.stack(x) if is_even else np.fromiter(x, object) for k, x in found.items()}
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
-        counts = np.bincount(prediction["classes"].ravel(), minlength=self.capsules).tolist()
-        return {
-            f"pixels_of_{name}": n for name, n in zip(self.class_names[1:], counts[1:], strict=True)
-        }
+        counts = np.bincount(prediction["classes"].ravel(), minlength=self.capsules)
+        counts = counts @ self._values if self.region_names else counts[1:]
+        names = (f"pixels_of_{name}" for name in self.scored_names)
+        return dict(zip(names, counts.tolist(), strict=True))
 
     def as_file(self, prediction: Predictions, source: epath.Path | None) -> tuple[str, bytes]:
         """The suffix and the bytes of one example's mask, given the example's file."""
+        if source and len(self.patch) == 3:
+            return volumes.encoded_like(prediction["mask"], source, self._how, self.region_names)
         return masks.encoded(prediction["mask"], len(self.patch), self.palette, source)
 
     def export_notes(self) -> dict[str, Any]:
-        values = masks.values_of(self.codes, self.palette).tolist()
+        values = self._values.tolist()
         how = "Overlap the patches by a quarter, and take each pixel from the nearest centre."
         return super().export_notes() | {"mask_values": values, "larger_inputs": how}
 
@@ -233,6 +260,33 @@ class SegmentationTask(TaskKind):
     def _legend(self) -> Legend:
         return Legend(self.codes, self.palette, self.void, self.is_blurred)
 
+    @property
+    def _how(self) -> volumes.How:
+        return volumes.How.of(self.settings)
+
+    @property
+    def _members(self) -> np.ndarray:
+        return regions.members(self.codes, len(self.region_names))
+
+    @property
+    def _values(self) -> np.ndarray:
+        """What stands for each class in a predicted mask."""
+        if self.region_names:
+            return self._members[: len(self.codes)].astype(np.uint8)
+        return masks.values_of(self.codes, self.palette)
+
+    def _with_classes(self, train: Labelled) -> Self:
+        found = self._masks(train, range(len(train.labels)))
+        task = dataclasses.replace(self, codes=regions.classes_of(x.codes for _, x in found))
+        titles = ("+".join(np.compress(row, self.region_names)) or "none" for row in task._values)
+        return dataclasses.replace(task, class_names=tuple(titles))
+
+    def _layers(self, labelled: Labelled, index: int) -> regions.Layers | None:
+        label, sides = labelled.labels[index], labelled.inputs[index].shape[:-1]  # type: ignore[index]
+        scan = next(iter(paths_of(labelled.sources[index])), None) if labelled.sources else None
+        name = str(label) if paths_of(label) else f"the mask of example {index}"
+        return regions.layers_of(label, name, sides, scan, self._how) if len(sides) == 3 else None
+
     def _masks(self, labelled: Labelled, places: Iterable[int]) -> Iterator[tuple[str, masks.Mask]]:
         """Each mask after its name. It must have the size of its example."""
         examples: Any = labelled.inputs
@@ -242,15 +296,21 @@ class SegmentationTask(TaskKind):
                 raise CapsjaxError(
                     "Segmentation needs masks, such as a folder masks/ beside images/."
                 )
+            name = str(label) if paths_of(label) else f"the mask of example {index}"
+            if layers := self._layers(labelled, index):
+                label = (
+                    regions.codes_of(layers, self.region_names)
+                    if self.region_names
+                    else layers.values
+                )
             source = labelled.sources[index] if labelled.sources else None
             mask = masks.read(label, example, next(iter(paths_of(source)), None))
-            name = str(label) if paths_of(label) else f"the mask of example {index}"
             if mask.codes.shape != example.shape[:-1]:
                 own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, example.shape[:-1]))
                 raise CapsjaxError(
                     f"{name} has the size {own}, but {labelled.name_of(index)} has {other}."
                 )
-            if self.mask_threshold is not None:
+            if self.mask_threshold is not None and not self.region_names:
                 mask = masks.Mask(255 * (masks.channels(mask.codes).max(-1) > self.mask_threshold))
             yield name, mask
 
@@ -260,6 +320,14 @@ class SegmentationTask(TaskKind):
             if len(given) != len(sides) or any(side % _MULTIPLE for side in given):
                 raise CapsjaxError(
                     f"--patch_size needs 1 or {len(sides)} multiples of {_MULTIPLE}."
+                )
+            largest = np.max([example.shape[:-1] for example in examples], axis=0)
+            most = [_MULTIPLE * math.ceil(side / _MULTIPLE) for side in largest]
+            padded = max(2 ** len(most) * math.prod(most), 8 * _MOST_DEFAULT_PIXELS[len(most)])
+            if math.prod(given) > (limit := min(padded, _MOST_PIXELS)):
+                raise CapsjaxError(
+                    f"--patch_size asks for {math.prod(given):,} pixels, and the limit for these "
+                    f"examples is {limit:,}. Pass a smaller one, or none."
                 )
             return given
         patch = [_MULTIPLE * math.ceil(side / _MULTIPLE) for side in sides]
@@ -275,8 +343,20 @@ class SegmentationTask(TaskKind):
         """`[N, classes, pixels]`, true where a pixel has that class."""
         return classes.reshape(len(classes), 1, -1) == jnp.arange(self.capsules)[None, :, None]
 
+    def _in_regions(self, planes: Array) -> Array:
+        """From a plane for each class to one for each region, after that of the background."""
+        joined = jnp.einsum("ncp,cr->nrp", planes, self._values.astype(np.float32))
+        return jnp.concatenate([planes[:, :1], joined], 1)
+
     def _counts(self, classes: Array, targets: Array) -> Array:
         """`[N, 3, classes]`: the pixels that are rightly predicted, predicted, and true."""
+        if self.region_names:
+            table = np.zeros((IGNORED + 1, 1 + len(self.region_names)), bool)
+            table[: len(self._members), 1:] = self._members
+            table[:, 1:] &= np.array([name not in self._ignored for name in self.region_names])
+            classes = jnp.where(targets == IGNORED, IGNORED, classes)
+            found, real = (jnp.asarray(table)[x.reshape(len(x), -1)] for x in (classes, targets))
+            return jnp.stack([x.sum(1) for x in (found & real, found, real)], 1)
         true = self._planes(targets)
         predicted = self._planes(classes) & true.any(1, keepdims=True)
         is_scored = np.array([name not in self._ignored for name in self._legend.names(self.codes)])

@@ -82,7 +82,8 @@ def test_less_usual_files_give_the_values_that_they_hold(tmp_path):
     }
     write_files(tmp_path, files | series(values, "negative", "MONOCHROME1"))
     for name in (*files, "negative"):
-        found = volumes.read(epath.Path(tmp_path / name)).upright()
+        how = volumes.How("ignored" if name == "negative" else None)
+        found = volumes.read(epath.Path(tmp_path / name), how).upright()
         np.testing.assert_array_equal(found[..., 0], values, name)
 
 
@@ -90,11 +91,11 @@ def test_a_damaged_volume_is_named(tmp_path):
     values = blob(0)[0]
     files = {"cut.nii.gz": nifti(values)[:-40], "nan.nii.gz": nifti(np.full((4, 4, 4), np.nan))}
     files["cut.nii"] = gzip.decompress(nifti(values))[:-40]
-    write_files(tmp_path, files | {"short.tif": tiff(values)[:300]} | series(values, "gapped"))
-    (tmp_path / "gapped/IM8").unlink()
-    for name in (*files, "short.tif", "gapped"):
+    write_files(tmp_path, files | {"short.tif": tiff(values)[:300]} | series(values, "torn"))
+    (tmp_path / "torn/IM8").write_bytes((tmp_path / "torn/IM8").read_bytes()[:-40])
+    for name in (*files, "short.tif", "torn"):
         with pytest.raises(CapsjaxError, match=name):
-            volumes.read(epath.Path(tmp_path / name))
+            volumes.read_scan(epath.Path(tmp_path / name))
 
 
 def test_a_missing_reader_is_named_with_its_command(command, tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 """NumPy's files, and archives in the layout of Keras's `mnist.npz`, which the cache uses too."""
 
 import io
+import math
 import zipfile
 import zlib
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from etils import epath
@@ -20,6 +21,8 @@ def read_arrays(path: epath.Path, memory_mb: int = 0) -> dict[str, np.ndarray]:
     data = contents(path, memory_mb)
     try:
         if data.startswith(np.lib.format.MAGIC_PREFIX):
+            shape, dtype = header_of(io.BytesIO(data))
+            check_room(path, math.prod(shape) * dtype.itemsize, memory_mb)
             return {UNNAMED: np.load(io.BytesIO(data), allow_pickle=False)}
         with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
             assert archive.zip
@@ -33,6 +36,14 @@ def read_arrays(path: epath.Path, memory_mb: int = 0) -> dict[str, np.ndarray]:
         raise CapsjaxError(
             f"Cannot use {path}: it must hold plain arrays of numbers or text ({error})."
         ) from error
+
+
+def header_of(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the type of a `.npy` file's array."""
+    npy = np.lib.format
+    is_short = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(file)
+    return shape, dtype
 
 
 def read(path: epath.Path) -> Splits:

@@ -34,12 +34,17 @@ def spare_bytes() -> int:
 
 
 def check_room(path: epath.Path, size: int, memory_mb: int) -> None:
-    """Refuses a file that takes `size` bytes once read, if that is more than we may have."""
+    """Refuses a file that takes `size` bytes once read, if that is more than we may have.
+
+    A reader that `--memory_mb` does not reach passes 0, and the flag is then not advised.
+    """
     if size > (room := max(spare_bytes(), memory_mb * 2**20)):
+        flag = f" If the memory is there, pass --memory_mb={size // 2**20 + 1} or more."
         raise CapsjaxError(
-            f"Once read, {path} takes more than the {room / 1e9:,.1f} GB that this machine can "
-            "spare.\nSave fewer or smaller examples, or images as files, which need not fit. If "
-            "the memory is there, raise --memory_mb."
+            f"Once read, {path} takes {size / 1e9:,.1f} GB or more, and this machine can spare "
+            f"{room / 1e9:,.1f}.\nCrop it, scale it down or save it in several files."
+            + flag
+            * bool(memory_mb)
         )
 
 

@@ -1,136 +1,152 @@
-"""Volumes: NIfTI files, DICOM series, TIFF stacks and arrays, all turned the same way up."""
+"""Volumes of every format, and their masks: read upright and aligned, and written back in place."""
 
 import contextlib
-import gzip
+import dataclasses
 import io
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from etils import epath
-from PIL import Image, ImageSequence
 
-from capsjax.data.formats import dicom, npz
-from capsjax.data.formats.raw import check_room, contents, explaining
-from capsjax.errors import import_extra
+from capsjax.data.formats import alignment, dicom, grids, itk, nifti, npz, series, stacks
+from capsjax.data.formats.grids import Volume
+from capsjax.data.formats.parts import Channels, paths_of
+from capsjax.data.formats.raw import check_room, explaining, listing
 
-SUFFIXES = (".nii", ".nii.gz", ".dcm", ".tif", ".tiff", ".npy")
-_MOST_CHANNELS = 4
+_NIFTI, _TIFF = (".nii", ".nii.gz"), (".tif", ".tiff")
+_NRRD, _METAIMAGE = (".nrrd", ".nhdr"), (".mha", ".mhd")
+SUFFIXES = (*_NIFTI, *_NRRD, *_METAIMAGE, ".dcm", *_TIFF, ".npy")
+_BYTES_FOR_EACH = 8  # a voxel as it is stored, and as float32
 
 
-class Volume(NamedTuple):
-    """A volume as its file has it.
+class How(NamedTuple):
+    """The run's `--geometry` and `--series`."""
 
-    Attributes:
-        values: three axes in the file's own order, and then perhaps channels.
-        affine: from those axes to millimetres rightwards, forwards and upwards, if it is known.
-        header: that of a NIfTI file.
-    """
+    geometry: str | None = None
+    series: str | None = None
 
-    values: np.ndarray
-    affine: np.ndarray | None = None
-    header: Any = None
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """From all its settings."""
+        return cls(*map(settings.get, cls._fields))
 
     @property
-    def is_placed(self) -> bool:
-        """Whether its affine was measured, and is not the one that a script puts in by default."""
-        return self.affine is not None and not np.array_equal(self.affine, np.eye(4))
-
-    def upright(self) -> np.ndarray:
-        """`[D, H, W, C]`. With an affine, the slices are axial, however they were stored."""
-        values = self.values.reshape(*self.values.shape[:3], -1)
-        if self.affine is None:
-            return values
-        turn = _nibabel().orientations.apply_orientation
-        return turn(values, _nibabel().io_orientation(self.affine)).transpose(2, 1, 0, 3)
-
-    def in_own_order(self, upright: np.ndarray) -> np.ndarray:
-        """The inverse of `upright`, for `[D, H, W]`."""
-        if self.affine is None:
-            return upright
-        tools = _nibabel().orientations
-        back = tools.ornt_transform(tools.axcodes2ornt("RAS"), tools.io_orientation(self.affine))
-        return tools.apply_orientation(upright.transpose(2, 1, 0), back)
+    def is_plain(self) -> bool:
+        """Whether pages and slices are stacked as they are stored, and only turned upright."""
+        return self.geometry == alignment.IGNORED
 
 
-def is_volume(path: epath.Path) -> bool:
+_USUALLY = How()
+
+
+def is_volume(path: epath.Path, how: How = _USUALLY) -> bool:
     """Whether a file holds a volume, or a folder the slices of one."""
     name = path.name.lower()
-    if name.endswith((".nii", ".nii.gz")):
+    if name.endswith((*_NIFTI, *_NRRD, *_METAIMAGE)):
         return True
-    if not name.endswith((".tif", ".tiff", ".npy")):
+    if name.endswith(_TIFF):
+        return stacks.is_stack(path, by_pages=how.is_plain)
+    if not name.endswith(".npy"):
+        if how.is_plain:
+            return any(map(dicom.is_dicom, listing(path)[:4] or [path]))
         return dicom.is_series(path)
     # Of a damaged file it cannot be told, so it is left to fail by name when it is read.
     with contextlib.suppress(Exception), path.open("rb") as file:
-        if name.endswith(".npy"):
-            np.lib.format.read_magic(file)
-            shape = np.lib.format.read_array_header_1_0(file)[0]
-            return len(shape) == 4 or (len(shape) == 3 and min(shape) > _MOST_CHANNELS)
-        sizes = [page.size for page in ImageSequence.Iterator(Image.open(file, formats=["TIFF"]))]
-        return len(sizes) > 1 and sizes[0] == sizes[1]
+        shape, _ = npz.header_of(file)
+        return len(shape) == 4 or (len(shape) == 3 and min(shape) > stacks.MOST_CHANNELS)
     return True
 
 
-def read(path: epath.Path) -> Volume:
-    """The volume in a file or a folder."""
-    name = path.name.lower()
-    with explaining(f"the volume {path}"):
-        if name.endswith((".nii", ".nii.gz")):
-            volume = _nifti(path)
+def read(path: epath.Path, how: How = _USUALLY) -> Volume:
+    """The volume in a file or a folder. Only its header is read until its values are asked for."""
+    name, what = path.name.lower(), f"the volume {path}"
+    with explaining(what):
+        if name.endswith(_NIFTI):
+            volume = nifti.read(path)
+        elif name.endswith(_NRRD):
+            volume = itk.read_nrrd(path)
+        elif name.endswith(_METAIMAGE):
+            volume = itk.read_metaimage(path)
+        elif name.endswith(_TIFF):
+            volume = (stacks.read_pages if how.is_plain else stacks.read)(path)
         elif name.endswith(".npy"):
-            volume = Volume(npz.read_arrays(path)[npz.UNNAMED])
-        elif name.endswith((".tif", ".tiff")):
-            pages = ImageSequence.Iterator(Image.open(io.BytesIO(contents(path)), formats=["TIFF"]))
-            volume = Volume(np.stack([np.asarray(page) for page in pages]))
+            volume = _array(path, how)
         else:
-            volume = Volume(*dicom.read_series(path))
-        values = volume.values
-        if values.ndim < 3 or not values.size or values.dtype.kind not in "biuf":
-            raise ValueError(f"it holds {values.dtype} values of the shape {values.shape}")
-        if not np.isfinite(values).all():
-            raise ValueError("it holds NaN or an infinite value")
-        if volume.affine is not None and np.isnan(_nibabel().io_orientation(volume.affine)).any():
+            volume = series.read(path, how.series, how.is_plain)
+        if len(volume.shape) != 4 or min(volume.shape) < 1:
+            raise ValueError(f"it has the shape {volume.shape[:-1]}")
+        check_room(path, _BYTES_FOR_EACH * math.prod(volume.sides) * volume.shape[3], 0)
+        if volume.affine is not None and np.isnan(grids.orientation(volume.affine)).any():
             raise ValueError("its affine is singular")
-    return volume
+
+    def load() -> np.ndarray:
+        with explaining(what):
+            values = volume.load().reshape(volume.shape)
+            if values.dtype.kind not in "biuf":
+                raise ValueError(f"it holds {values.dtype} values")
+            if not np.isfinite(values).all():
+                raise ValueError("it holds NaN or an infinite value")
+        return values
+
+    return dataclasses.replace(volume, load=load)
 
 
-def read_mask(path: epath.Path, sides: tuple[int, ...], example: epath.Path | None) -> np.ndarray:
+def read_scan(item: epath.Path | Channels, how: How = _USUALLY) -> tuple[np.ndarray, Volume]:
+    """`[D, H, W, C]` in float32, and its grid. Several modalities are put on the first one's."""
+    first, *others = paths_of(item)
+    scan = read(first, how)
+    more = (alignment.aligned(read(x, how), scan, (x, first), how.geometry, False) for x in others)
+    channels = [scan.upright(values) for values in (scan.on_grid(), *more)]
+    return np.concatenate(channels, -1, dtype=np.float32), scan
+
+
+def read_mask(
+    path: epath.Path, sides: tuple[int, ...], example: epath.Path | None, how: How = _USUALLY
+) -> np.ndarray:
     """`[D, H, W, C]`, for the example in the file `example`, which was read with these `sides`."""
-    volume = read(path)
-    if example and not volume.is_placed:  # it is then in the order of its example's voxels
-        volume = volume._replace(affine=read(example).affine)
-    return volume.upright()
+    mask = read(path, how)
+    if not example:
+        return mask.upright(mask.on_grid(is_mask=True))
+    scan = read(example, how)
+    if how.is_plain:
+        is_placed = mask.affine is not None and not np.array_equal(mask.affine, np.eye(4))
+        return (mask if is_placed else scan).upright(mask.on_grid())
+    values = alignment.aligned(mask, scan, (path, example), how.geometry, True)
+    return grids.resized_mask(scan.upright(values), sides)
 
 
-def encoded_like(upright: np.ndarray, source: epath.Path) -> tuple[str, bytes]:
-    """The suffix and the bytes of `[D, H, W]`, in the format, the order and the place of `source`.
+def encoded_like(
+    upright: np.ndarray, source: epath.Path, how: How = _USUALLY, regions: Sequence[str] = ()
+) -> tuple[str, bytes]:
+    """The suffix and the bytes of a mask, in the format and on the grid of `source`.
 
-    That of a DICOM series is a NIfTI file.
+    The mask is `[D, H, W]`, and then perhaps colours or `regions`. That of DICOM is a NIfTI file.
     """
-    like, buffer = read(source), io.BytesIO()
-    values = like.in_own_order(upright)
-    if like.affine is not None:
-        image = _nibabel().Nifti1Image(values, like.affine, like.header, dtype=values.dtype)
-        image.header["cal_min"] = image.header["cal_max"] = 0  # a viewer's window for the scan
-        if source.suffix.lower() == ".nii":
-            return ".nii", image.to_bytes()
-        return ".nii.gz", gzip.compress(image.to_bytes(), 3, mtime=0)
-    if source.suffix.lower() == ".npy":
-        np.save(buffer, values)
+    like, name = read(source, how), source.name.lower()
+    values = like.in_own_order(upright.reshape(*upright.shape[:3], -1))
+    values = grids.resized_mask(values, like.sides)
+    if name.endswith(_NRRD):
+        return ".seg" * bool(regions) + ".nrrd", itk.encoded_nrrd(values, like, regions)
+    if name.endswith(_METAIMAGE):
+        return ".mha", itk.encoded_metaimage(values, like)
+    if name.endswith(_TIFF):
+        return ".tif", stacks.encoded(values, like, is_colour=upright.ndim > 3 and not regions)
+    if name.endswith(".npy"):
+        np.save(buffer := io.BytesIO(), values if upright.ndim > 3 else values[..., 0])
         return ".npy", buffer.getvalue()
-    first, *others = map(Image.fromarray, values)
-    first.save(buffer, "TIFF", save_all=True, append_images=others, compression="tiff_deflate")
-    return ".tif", buffer.getvalue()
+    is_packed = not name.endswith(".nii")
+    return ".nii" + ".gz" * is_packed, nifti.encoded(values, like, is_packed)
 
 
-def _nifti(path: epath.Path) -> Volume:
-    nibabel, data = _nibabel(), contents(path)
-    is_version_2 = nibabel.Nifti2Header.may_contain_header(data)
-    image = (nibabel.Nifti2Image if is_version_2 else nibabel.Nifti1Image).from_bytes(data)
-    check_room(path, 8 * math.prod(image.shape), 0)
-    values = np.asanyarray(image.dataobj)
-    return Volume(values[..., None] if values.ndim == 2 else values, image.affine, image.header)
+def _array(path: epath.Path, how: How) -> Volume:
+    with path.open("rb") as file:
+        shape, _ = npz.header_of(file)
 
+    def load() -> np.ndarray:
+        return npz.read_arrays(path)[npz.UNNAMED]
 
-def _nibabel() -> Any:
-    return import_extra("nibabel", "Reading a scan")
+    if len(shape) == 4 and shape[0] <= stacks.MOST_CHANNELS < shape[3] and not how.is_plain:
+        return Volume((*shape[1:], shape[0]), lambda: np.moveaxis(load(), 0, -1))
+    return Volume((*shape[:3], math.prod(shape[3:])), load)
