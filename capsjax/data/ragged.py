@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,13 @@ class Resampled(np.ndarray):
     """A scan at a run's spacing, which knows the `own_sides` that its predicted mask must have."""
 
     own_sides: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, values: np.ndarray, own_sides: tuple[int, ...]) -> Self:
+        """A view of `values`."""
+        view = values.view(cls)
+        view.own_sides = own_sides
+        return view
 
     def __array_finalize__(self, source: object) -> None:
         self.own_sides = getattr(source, "own_sides", ())

@@ -100,8 +100,7 @@ class VolumeInput(Input):
         for index, volume, sides in self._respaced(files, skip):
             prepared = self._prepared(volume, self.scale.image_shape[:3])
             if self.keeps_size and sides != prepared.shape[:3]:
-                prepared = prepared.view(ragged.Resampled)
-                prepared.own_sides = sides
+                prepared = ragged.Resampled.of(prepared, sides)
             yield index, prepared
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
@@ -141,7 +140,8 @@ class VolumeInput(Input):
             return fitted
         spread = np.linspace(0, len(train) - 1, min(len(train), _MEASURED)).astype(int)
         each = np.array([_extremes(train.batch(k[None])["image"]) for k in spread])
-        black, white = np.asarray(scale.scaled(np.array([each[:, 0].min(0), each[:, 1].max(0)])))
+        ends: Any = np.array([each[:, 0].min(0), each[:, 1].max(0)])
+        black, white = np.asarray(scale.scaled(ends))
         spans = np.where(white > black, white - black, 1)
         if spans.max() < _MOST_SHARED_RATIO * spans.min():
             return fitted

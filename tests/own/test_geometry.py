@@ -12,7 +12,9 @@ from etils import epath
 import capsjax
 from capsjax.data.formats import volumes
 from capsjax.data.formats.parts import Channels
+from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
+from capsjax.inference.batches import read_batches
 from capsjax.inputs import VolumeInput
 from capsjax.storage.migration import migrated
 from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, place, save, upright
@@ -122,6 +124,17 @@ def test_scans_are_brought_to_one_spacing(tmp_path):
         load(tmp_path, spacing=(1e-3,))
 
 
+def test_a_resampled_scan_is_predicted_at_its_own_size(tmp_path):
+    save(tmp_path / "d/images/0.nii", noisy(ball(square(1), (20, 20, 20)), 0), square(1))
+    save(tmp_path / "d/masks/0.nii", ball(square(1), (20, 20, 20)), square(1))
+    data, scan = load(tmp_path / "d"), save(tmp_path / "new.nii", noisy(ball(), 1))
+    input = data.input.fitted(data.dataset.train, capsjax.data.AugmentationConfig(), None)
+    ((_, examples),) = read_batches([scan], input, Options())
+    assert examples.shape == (1, 20, 21, 24, 1)
+    found = data.kind.segmented(input, examples, lambda x: {"classes": x[..., 0] > x.mean() + 40})
+    assert dice(found["mask"][0], upright(scan)[..., 0] > 50) > 0.9
+
+
 def test_objects_keep_their_size_when_scans_of_different_spacing_are_classified(tmp_path):
     for name, step in {"fine": 1, "coarse": 1.5}.items():
         save(tmp_path / f"{name}/0.nii", ball(square(step), (20, 20, 20)), square(step))
@@ -190,6 +203,7 @@ def test_regions_are_written_with_a_channel_each(tmp_path, suffix):
     assert not volumes.read(epath.Path(path)).is_colour
 
 
+@pytest.mark.slow
 def test_regions_in_scans_of_mixed_spacing_are_learnt_and_written_back(command, tmp_path):
     for k in range(6):
         affine, sides = (TURNED, SIDES) if k == 5 else (square(2.5), (8, 8, 8))

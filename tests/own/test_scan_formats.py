@@ -130,7 +130,10 @@ def test_a_segmentation_object_is_empty_where_it_has_no_frames(tmp_path):
 
 def test_radiographs_are_pictures(tmp_path):
     for k, name in enumerate("ab"):
-        views = [slice_of(x, Modality="DX") for x in VALUES[3 * k : 3 * k + 3]]
+        views = [
+            slice_of(x, Modality="DX", InstanceNumber=x[0, 0].item())
+            for x in VALUES[3 * k : 3 * k + 3]
+        ]
         save_slices(tmp_path / name, views)
     data = load(tmp_path)
     assert data.dataset.class_names == ("a", "b") and data.input.noun == "image"

@@ -38,7 +38,7 @@ def is_series(path: epath.Path) -> bool:
     files = listing(path) if path.is_dir() else [path]
     if not any(map(is_dicom, files[:_LOOKED_AT])):
         return False
-    seen, whole = set(), 0
+    places, whole = dict[str, str](), 0
     for file in filter(is_dicom, files[:_COMPARED]):
         try:
             count = _frame_count(header := header_of(file))
@@ -49,9 +49,9 @@ def is_series(path: epath.Path) -> bool:
         if count > 1:
             whole += 1
         elif "Rows" in header and header.get("Modality") not in _PROJECTIONS:
-            if (series := header.get("SeriesInstanceUID")) in seen:
+            place = str([header.get(x) for x in ("ImagePositionPatient", "InstanceNumber")])
+            if places.setdefault(header.get("SeriesInstanceUID"), place) != place:
                 return True
-            seen.add(series)
     return whole == 1  # several such files are an example each
 
 

@@ -17,8 +17,8 @@ from capsjax.data.formats.raw import check_room, listing
 _AXIAL = [1, 0, 0, 0, 1, 0]
 _DERIVED = ("SEG", "RTDOSE")
 # What tells apart the frames that lie in one place.
-_REPEATS = ("TemporalPositionIndex", "TemporalPositionIdentifier", "EchoNumbers")
-_REPEATS += ("EffectiveEchoTime", "DiffusionBValue", "AcquisitionNumber", "InstanceNumber")
+_REPEATS = ["TemporalPositionIndex", "TemporalPositionIdentifier", "EchoNumbers"]
+_REPEATS += ["EffectiveEchoTime", "DiffusionBValue", "AcquisitionNumber", "InstanceNumber"]
 _ONE_PLACE, _ONE_PLANE, _FEWEST_SLICES = 1e-3, 0.02, 4
 
 
@@ -158,7 +158,7 @@ def _dense(frames: list[Frame], places: np.ndarray) -> tuple[list[tuple[int, int
     groups = np.split(order, np.flatnonzero(np.diff(places[order, 0]) > _ONE_PLACE) + 1)
     if len({len(group) for group in groups}) > 1:
         raise ValueError("some of its places have more slices than others. Keep one acquisition")
-    cells = {}
+    cells: dict[int, tuple[int, int]] = {}
     for k, group in enumerate(groups):
         in_order = sorted(group, key=lambda n: [np.ravel(frames[n].get(x, 0))[0] for x in _REPEATS])
         cells |= {n: (k, layer) for layer, n in enumerate(in_order)}
@@ -186,7 +186,7 @@ def _grid(
         return thickness, places[0], None
     span, gaps = np.ptp(places[:, 0]), np.diff(places[:, 0])
     step, drift = span / len(gaps), np.ptp(places[:, 1:], axis=0)
-    is_even = abs(places[:, 0] - np.linspace(*places[[0, -1], 0], len(places))).max() < step / 10
+    is_even = abs(places[:, 0] - places[0, 0] - step * np.arange(len(places))).max() < step / 10
     if is_even and drift.max() < 0.5:
         return step, places[0], None
     if not is_even:  # the thinnest slices, unless two all but coincide
