@@ -50,7 +50,7 @@ class Spacing(NamedTuple):
         extents = sides * each / steps
         # One scan of a whole body must not make specks of all the others.
         field = np.minimum(extents.max(0), 2 * np.median(extents, 0)).round().astype(int)
-        words = " … ".join(dict.fromkeys(map(in_words, (each.min(0), each.max(0)))))
+        words = " up to ".join(dict.fromkeys(map(in_words, (each.min(0), each.max(0)))))
         return cls(steps, () if keeps_size else tuple(field.tolist())), words
 
     def applied(self, values: np.ndarray, scan: Volume, name: object) -> np.ndarray:

@@ -170,7 +170,8 @@ class VolumeInput(Input):
         elif self.channel_ranges:
             values += ", and each channel on its own scale"
         if self.spacings:
-            size += f", resampled from {self.spacings} to {in_words(self.steps)} (see --spacing)"
+            size += f", with voxels of {self.spacings}, all resampled to {in_words(self.steps)}"
+            size += " (see --spacing)"
         return f"{channels}-channel {self.noun}s {size}, {values}"
 
     def shape_settings(self) -> Settings:

@@ -39,12 +39,10 @@ def check_room(path: epath.Path, size: int, memory_mb: int) -> None:
     A reader that `--memory_mb` does not reach passes 0, and the flag is then not advised.
     """
     if size > (room := max(spare_bytes(), memory_mb * 2**20)):
-        flag = f" If the memory is there, pass --memory_mb={size // 2**20 + 1} or more."
+        flag = " If the memory is there, raise --memory_mb." * bool(memory_mb)
         raise CapsjaxError(
             f"Once read, {path} takes {size / 1e9:,.1f} GB or more, and this machine can spare "
-            f"{room / 1e9:,.1f}.\nCrop it, scale it down or save it in several files."
-            + flag
-            * bool(memory_mb)
+            f"{room / 1e9:,.1f}.\nCrop it, scale it down or save it in several files.{flag}"
         )
 
 
