@@ -17,6 +17,7 @@ EXTRAS = {
     "fsspec": "cloud",
     "gcsfs": "cloud",
     "huggingface_hub": "backbones",
+    "imagecodecs": "tiff",
     "nibabel": "medical",
     "openpyxl": "tables",
     "pandas": "tables",
@@ -27,6 +28,7 @@ EXTRAS = {
     "sentencepiece": "text",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
+    "tifffile": "tiff",
 }
 """The extra that brings each optional package, by the name under which that is imported."""
 

@@ -166,7 +166,7 @@ def _predict_masks(
             rows.append({"path": name, **written, **task.columns(prediction)})
     finally:
         if rows:
-            outputs.write({folder.table: _as_csv(rows)})
+            outputs.write({folder.table: _as_csv(folder.with_earlier(rows))})
     say(f"Wrote {counted(len(rows), 'mask')} to {folder.folder}, and their sizes to {folder.table}")
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 from capsjax.console import Bar, counted, warn
 from capsjax.data import ragged
 from capsjax.data.examples import Arrays, Batch, Examples, checksum_of
+from capsjax.data.formats.deep import Bands
 from capsjax.data.formats.images import Picture, UnreadableImage, fitted, padded
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
@@ -158,10 +159,12 @@ def each_readable(
 
 
 def resized(images: np.ndarray, shape: ImageShape, *, pads: bool) -> np.ndarray:
-    """Arrays `[N, H, W, C]` in another shape, which only 8-bit grey or colour images can take."""
+    """Arrays `[N, H, W, C]` in another shape, which only 8-bit images can take."""
     if images.shape[1:] == shape:
         return images
-    if images.dtype != np.uint8 or images.shape[1] == 1 or {images.shape[3], shape[2]} - {1, 3}:
+    are_colours = {images.shape[3], shape[2]} <= {1, 3}
+    has_the_channels = are_colours or images.shape[3] == shape[2]
+    if images.dtype != np.uint8 or images.shape[1] == 1 or not has_the_channels:
         raise CapsjaxError(
             f"The arrays are read as (H, W, C) = {images.shape[1:]}, but the model takes {shape}. "
             "Only uint8 images can be resized, and signals, which have one row, cannot."
@@ -172,7 +175,7 @@ def resized(images: np.ndarray, shape: ImageShape, *, pads: bool) -> np.ndarray:
             "which this machine cannot spare. Pass a smaller --image_size, or fewer arrays."
         )
     planes = images[..., 0] if images.shape[3] == 1 else images
-    pictures = map(Image.fromarray, planes)
+    pictures: Iterable[Picture] = (Image.fromarray(x) if are_colours else Bands(x) for x in planes)
     return np.stack([fitted(padded(x, shape) if pads else x, shape) for x in pictures])
 
 

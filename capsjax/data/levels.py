@@ -2,11 +2,12 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from capsjax.data import gaps
 from capsjax.data.formats.deep import DeepPicture, depth_of
 from capsjax.data.formats.images import Picture
 from capsjax.data.ranges import MANY, MANY_IN_A_SPLIT, Extremes, Scale, in_words, white_of
@@ -19,7 +20,7 @@ Either each depth fills a usual scale, such as 0 to 65535, or all share one rang
 """
 BYTES = "8-bit"
 _WHITES_OF_COPIES = (255, 65535, 255 * 256, 1)
-_SLACK = 1
+SLACK = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,33 +30,39 @@ class Survey:
     Attributes:
         example: names one of the files.
         whites: what 255 may have become, if the files are exact copies of 8-bit ones.
+        has_gaps: whether pixels with no data were left out.
     """
 
     depth: str
     example: Any
     extremes: Extremes
     whites: frozenset[int]
+    has_gaps: bool = False
 
     @classmethod
-    def of(cls, item: Any, picture: Picture) -> Self:
-        """Of one file."""
-        if not isinstance(picture, DeepPicture):
+    def of(cls, item: Any, picture: Picture, markers: bool = True) -> Self | None:
+        """Of one file, if it holds any data. `markers` is as for `gaps.missing`."""
+        if not isinstance(picture, DeepPicture) or picture.values.dtype == np.uint8:
             return cls(BYTES, item, Extremes.of(np.array([[0, 255]])), frozenset([255]))
-        values = picture.values
+        is_missing = gaps.missing(picture.values, picture.no_data, markers)
+        if not (values := picture.values[~is_missing]).size:
+            return None
         whites = frozenset(x for x in _WHITES_OF_COPIES if _is_a_copy(values, x))
-        return cls(depth_of(values.dtype), item, Extremes.of(values[None]), whites)
+        extremes = Extremes.of(values[None])
+        return cls(depth_of(values.dtype), item, extremes, whites, bool(is_missing.any()))
 
     @classmethod
-    def by_depth(cls, files: Sequence[Self]) -> list[Self]:
+    def by_depth(cls, files: Iterable[Self | None]) -> list[Self]:
         """One for each depth, the commonest first."""
         groups = collections.defaultdict(list)
-        for file in files:
+        for file in filter(None, files):
             groups[file.depth].append(file)
         return [
             dataclasses.replace(
                 group[0],
                 extremes=Extremes.joined([x.extremes for x in group]),
                 whites=frozenset.intersection(*(x.whites for x in group)),
+                has_gaps=any(x.has_gaps for x in group),
             )
             for group in sorted(groups.values(), key=len, reverse=True)
         ]
@@ -65,12 +72,13 @@ class Survey:
         """The end of the usual scale that these files are on, if they are on one."""
         order = _WHITES_OF_COPIES[::-1] if self.depth == "float" else _WHITES_OF_COPIES
         copied = next((x for x in order if x in self.whites), None)
-        return copied or white_of(self.extremes.usual_range(_SLACK))
+        return copied or white_of(self.extremes.usual_range(SLACK))
 
     @property
     def words(self) -> str:
         """Their depth and their range."""
-        return f"{self.depth}, valued {in_words(self.extremes.whole_range)}"
+        but = " where they have data" * self.has_gaps
+        return f"{self.depth}, valued {in_words(self.extremes.whole_range)}{but}"
 
 
 def chosen_levels(surveys: Sequence[Survey]) -> tuple[Levels, float]:
@@ -86,7 +94,7 @@ def chosen_levels(surveys: Sequence[Survey]) -> tuple[Levels, float]:
                     f"{first.words}, and {other.example} among those that are {other.words}.\n"
                     "Save them all with one bit depth and scale, or leave one kind out."
                 )
-        low, high = Extremes.joined([x.extremes for x in surveys]).usual_range(_SLACK)
+        low, high = Extremes.joined([x.extremes for x in surveys]).usual_range(SLACK)
         if low == high:
             raise CapsjaxError(f"Every value in the images is {low:g}: nothing can be learnt.")
         levels = {x.depth: (low, high) for x in surveys}
@@ -143,7 +151,7 @@ def _is_a_copy(values: np.ndarray, white: int) -> bool:
 
 
 def _differ(first: Survey, other: Survey) -> bool:
-    value_range = first.extremes.usual_range(_SLACK)
+    value_range = first.extremes.usual_range(SLACK)
     scale = Scale(value_range, first.extremes.faintest(value_range), first.words)
     return value_range[0] == value_range[1] or scale.rules_out(
         other.extremes, other.depth, MANY_IN_A_SPLIT

@@ -100,7 +100,9 @@ class OwnDataConfig(SourceConfig, DataConfig):
         f"SIDE or HEIGHT,WIDTH. By default the median, and at most {LONGEST_DEFAULT_SIDE}.",
         at_least=1,
     )
-    channels: int | None = option(None, "1 or 3. By default 1 if every image is grey.", at_least=1)
+    channels: int | None = option(
+        None, "1, 3 or all the bands. By default 1 if every image is grey.", at_least=1
+    )
     validation_fraction: float = option(
         0.1, "Held out of each class if there is no validation split.", at_least=0, at_most=0.45
     )

@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 
 from capsjax.data.formats import npz
-from capsjax.data.readers import arrays
+from capsjax.data.readers import arrays, objects
 from capsjax.inputs.base import INPUTS, Input, input_for
 
 
@@ -21,7 +21,7 @@ class ArrayFileInput(Input):
 
     def open(self, path: epath.Path) -> np.ndarray:
         batch = npz.read_arrays(path)[npz.UNNAMED][None]
-        return arrays.as_examples(batch, arrays.guess_layout(batch.shape), path)[0]
+        return objects.as_examples(batch, arrays.guess_layout(batch.shape), path)[0]
 
     @classmethod
     def aspect(cls, shape: Sequence[int]) -> float:

@@ -11,7 +11,7 @@ from jax import Array
 
 from capsjax.config import Settings
 from capsjax.console import warn
-from capsjax.data import Arrays, AugmentationConfig, Examples, Preprocessing, augment
+from capsjax.data import Arrays, AugmentationConfig, Examples, Preprocessing, augment, gaps
 from capsjax.data.decoding import Decoded, at_own_sizes, checksums_of
 from capsjax.data.formats.deep import depth_of
 from capsjax.data.labelled import SPLITS, Files, FileType, Labelled
@@ -64,6 +64,7 @@ class Input:
         faintest: the share of the scale that the faintest training examples span, if it is known.
         keeps_size: whether each example is left at its own size, for a task that cuts it up. The
             shape in `preprocessing` is then that of a piece.
+        finds_markers: whether a value such as -9999 in an image is taken to mean no data.
     """
 
     noun: ClassVar[str] = "array"
@@ -72,6 +73,7 @@ class Input:
     offsets: tuple[float, ...] = fact(())
     faintest: float = fact(0.0)
     keeps_size: bool = fact(False)
+    finds_markers: bool = fact(True)
 
     def open(self, path: epath.Path) -> Any:
         """Reads one example. A file that cannot be used raises a `CapsjaxError` that names it."""
@@ -100,8 +102,8 @@ class Input:
     def conformed(self, examples: np.ndarray) -> np.ndarray:
         """All the arrays of a file, as stored examples if they can be brought to that form."""
         if self.preprocessing is None:
-            return examples
-        return as_stored(self._on_the_scale(self._shaped(examples), aloud=True))
+            return self._filled(examples)
+        return as_stored(self._on_the_scale(self._filled(self._shaped(examples)), aloud=True))
 
     def decode(self, labelled: Labelled, config: OwnDataConfig) -> Decoded:
         """Reads every example. An input that is not yet `fitted` chooses their shape."""
@@ -202,8 +204,8 @@ class Input:
     def checked(self, examples: np.ndarray) -> np.ndarray:
         """A batch of a user's arrays or of stored examples, if it has the run's shape and scale."""
         if self.preprocessing is None:
-            return examples
-        examples = self._shaped(examples)
+            return self._filled(examples)
+        examples = self._filled(self._shaped(examples))
         if not len(examples) or (self.offsets and are_stored(examples, self.offsets)):
             return examples
         return self._on_the_scale(examples, aloud=False)
@@ -268,6 +270,11 @@ class Input:
     def _values_described(self) -> str:
         clipped = ", with outliers beyond that clipped" if self.scale.clips else ""
         return self._valued(self.scale.value_range) + clipped
+
+    def _filled(self, examples: np.ndarray) -> np.ndarray:
+        """Signals, which have one row, and volumes stay as they are."""
+        are_images = examples.ndim == 4 and examples.shape[1] > 1 and examples.dtype.kind in "iuf"
+        return gaps.filled(examples, self.finds_markers) if are_images else examples
 
     def _shaped(self, examples: np.ndarray) -> np.ndarray:
         shape = self.accepted_shape

@@ -12,16 +12,18 @@ from PIL import Image
 
 from capsjax.config import Settings, option
 from capsjax.console import say
-from capsjax.data import AugmentationConfig, Examples, decoding
-from capsjax.data.formats.deep import as_bytes, depth_of
+from capsjax.data import AugmentationConfig, Examples, bands, decoding
+from capsjax.data.bands import BandLevels
+from capsjax.data.formats.deep import Bands, as_bytes, depth_of
 from capsjax.data.formats.images import Picture, open_image, padded
+from capsjax.data.formats.parts import Channels
 from capsjax.data.labelled import IMAGES, Files, FileType, Labelled
-from capsjax.data.levels import BYTES, Levels, described_levels, own_range
+from capsjax.data.levels import BYTES, Levels, Survey, described_levels, own_range
 from capsjax.data.own import LONGEST_DEFAULT_SIDE, OwnDataConfig
 from capsjax.data.ranges import Extremes, Scale, in_words
 from capsjax.errors import CapsjaxError
 from capsjax.inputs.base import INPUTS, Input, InputSpec
-from capsjax.inputs.pictures import Framing, Reading
+from capsjax.inputs.pictures import BandReading, Framing, Reading, count_of_bands
 from capsjax.registry import fact
 
 LONGEST_SIDE = 4096
@@ -36,6 +38,10 @@ _FROM_A_DEEP_FILE = (
     "First make 8-bit pixels, with the [black, white] that `levels` gives for the file's depth: "
     "clip(round(255 * (value - black) / (white - black)), 0, 255)."
 )
+_FROM_BANDS = (
+    "Make each band 8-bit, with its [black, white] in `bands`: clip(round(255 * (value - black) / "
+    "(white - black)), 0, 255), and 0 for NaN. Then {}."
+)
 
 
 @INPUTS.register("image", InputSpec(suits=lambda shape: len(shape) == 3))
@@ -45,9 +51,11 @@ class ImageInput(Input):
 
     Attributes:
         resize: whether one of other proportions is padded or stretched.
+        plain_tiff: whether TIFF files are read by Pillow alone.
         framing: prepares each file's picture before it is resized. Arrays are taken as they are.
         levels: the values that become 0 and 255, for each depth of file. Without them, each file
             is scaled over the whole range of its type.
+        bands: those values for each band, if the channels are no colours.
         found: the depths and ranges of the training files in words, if any had more than 8 bits.
         resized_from: the sizes of the examples in words, if any were resized.
     """
@@ -57,29 +65,35 @@ class ImageInput(Input):
     resize: str = option(
         "pad", "How an image of other proportions fills the size.", choices=(*_RESIZING,)
     )
+    plain_tiff: bool = option(
+        False, "Read TIFF files as a photo viewer does: only the first page, and only its colours."
+    )
     framing: Framing | None = None
     levels: Levels | None = fact(None)
+    bands: BandLevels = fact(())
     found: str = fact("")
     resized_from: str = fact("")
 
-    def open(self, path: epath.Path) -> Picture:
-        return open_image(path)
+    def open(self, path: epath.Path | Channels) -> Picture:
+        return open_image(path, self.plain_tiff)
 
     @property
     def file_type(self) -> FileType:
         return super().file_type if self.suffixes else dataclasses.replace(IMAGES, open=self.open)
 
     def read(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray]]:
-        reading = Reading(files, self.framing, self.levels, self.faintest)
+        reading = self._reading(files)
         # A run that was trained on arrays of other values takes those of a file as they are.
-        files = reading.files if self.scale.takes_bytes else Files(files.items, reading.as_they_are)
+        files = (
+            reading.files if self.scale.takes_bytes else Files(files.items, reading.without_gaps)
+        )
         shape = self.accepted_shape
         yield from decoding.readable(self._in_proportion(files, shape), shape, skip=skip)
         reading.say_what_was_noticed()
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
         if self.preprocessing is None:
-            return examples
+            return super().conformed(examples)
         examples = self._as_its_files(examples, aloud=True)
         if not self.keeps_size:
             examples = decoding.resized(examples, self.scale.image_shape, pads=self.resize == "pad")
@@ -129,7 +143,10 @@ class ImageInput(Input):
         colours = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
         resized = f" (resized from {self.resized_from})" if self.resized_from else ""
         values = self._values_described()
-        if self.levels and self.found:
+        if self.bands:
+            colours = f"{channels}-band"
+            values = self.found + ", each band on its own scale" * (not bands.are_bytes(self.bands))
+        elif self.levels and self.found:
             ranges = " or ".join(dict.fromkeys(in_words(x) for x in self.levels.values()))
             values = f"{self.found}, with {ranges} as black to white"
         elif self.levels and not self.faintest:
@@ -145,7 +162,10 @@ class ImageInput(Input):
         }
 
     def export_notes(self) -> dict[str, Any]:
-        how = _FROM_A_FILE.format("cut patches" if self.keeps_size else _RESIZING[self.resize])
+        sizing = "cut patches" if self.keeps_size else _RESIZING[self.resize]
+        how = _FROM_A_FILE.format(sizing)
+        if self.bands:
+            return {"image_files": _FROM_BANDS.format(sizing), "bands": self.bands}
         if self.framing:
             name = f"{self.framing.__module__}.{self.framing.__name__}"
             return {"image_files": f"Prepare as {name} does."}
@@ -182,8 +202,15 @@ class ImageInput(Input):
         self, labelled: Labelled, size: Sequence[int], channels: int | None, config: OwnDataConfig
     ) -> decoding.Decoded:
         assert isinstance(labelled.inputs, Files)
-        splits = () if self.preprocessing else labelled.splits
-        reading = Reading(labelled.inputs, self.framing, self.levels, self.faintest, splits)
+        if self.preprocessing:
+            reading = self._reading(labelled.inputs)
+        elif count := count_of_bands(labelled.inputs, channels):
+            reading = BandReading(labelled.inputs, [(0, 255)] * count, 0, labelled.splits)
+            channels = count
+        else:
+            reading = Reading(
+                labelled.inputs, self.framing, None, 0, labelled.splits, is_strict=not channels
+            )
         labelled = dataclasses.replace(labelled, inputs=reading.files)
         skip, memory_mb, resized_from = config.skip_unreadable, config.memory_mb, ""
         if self.keeps_size:
@@ -197,8 +224,13 @@ class ImageInput(Input):
             decoded = decoding.decode(labelled, size, channels, skip=skip, memory_mb=memory_mb)
             resized_from = _sizes_in_words(reading.sizes, (size[0], size[1]))
         reading.say_what_was_noticed()
-        facts = {"levels": reading.levels, "faintest": reading.faintest, "found": reading.found}
-        return dataclasses.replace(decoded, facts=facts | {"resized_from": resized_from})
+        return dataclasses.replace(decoded, facts=reading.facts | {"resized_from": resized_from})
+
+    def _reading(self, files: Files) -> Reading:
+        """On the scale of the training data."""
+        if self.bands or (count := self.scale.image_shape[2]) not in (1, 3):
+            return BandReading(files, self.bands or [(0, 255)] * count, self.faintest)
+        return Reading(files, self.framing, self.levels, self.faintest, markers=self.finds_markers)
 
     def _in_proportion(self, files: Files, shape: decoding.ImageShape) -> Files:
         """They are padded as they are opened, so it holds for those that are streamed too."""
@@ -208,15 +240,25 @@ class ImageInput(Input):
 
     def _as_its_files(self, examples: np.ndarray, aloud: bool) -> np.ndarray:
         """Arrays with the values of the deep training files, in 8 bits as those were."""
+        if self.bands:
+            return self._as_its_bands(examples)
         depth = depth_of(examples.dtype)
         known = self.levels and (self.levels.get(depth) or own_range(self.levels))
         if not self.levels or not self.found or not known or tuple(known) == (0, 255):
             return examples
-        given = Extremes.of(examples)
+        given = Extremes.of(self._filled(examples.reshape(*examples.shape[:3], -1)))
         words = f"these are {depth}, valued {in_words(given.whole_range)}"
         trained = Scale(known, self.faintest, described_levels(self.levels))
         trained.check(given, words, depth, aloud=aloud)
         return as_bytes(examples, known)
+
+    def _as_its_bands(self, examples: np.ndarray) -> np.ndarray:
+        if examples.ndim != 4 or examples.shape[3] != len(self.bands):
+            return examples  # their shape is refused later
+        each = [bands.surveys_of(f"example {k}", Bands(x)) for k, x in enumerate(examples)]
+        surveys = [Survey.by_depth(band) for band in zip(*each, strict=True)]
+        bands.check(self.bands, self.faintest, surveys)
+        return bands.in_bytes(examples, self.bands)
 
 
 def _in_one_channel_if_grey(decoded: decoding.Decoded) -> decoding.Decoded:

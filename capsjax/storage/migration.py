@@ -36,9 +36,10 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "exact_labels": True,
         "input_columns": ["all"],
         "resize": "stretch",
+        "plain_tiff": True,
     },
     "backbone": {"backbone_preprocessing": "data"},
-    "task:segmentation": {"mask_values": []},
+    "task:segmentation": {"mask_values": [], "mask_frame": "shown"},
 }
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
 
@@ -78,7 +79,9 @@ def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     chosen = _flags_in(stored.get("summary", {}).get("Chosen"), config)
     if stored.get("task") == "segmentation":
         facts = {"void": [], "is_blurred": False, "class_weights": None, **stored["task_facts"]}
-        stored = stored | {"task_facts": facts}
+        stored = stored | {"task_facts": {"plain_masks": True, **facts}}
+    if "input" in stored:
+        stored = stored | {"input_facts": {"finds_markers": False, **stored.get("input_facts", {})}}
     if stored.get("input") == "image" and "resize" not in config:
         stored = stored | {"input_facts": {"resize": "stretch", **stored.get("input_facts", {})}}
     if stored["experiment"] == "cifar10" and "runs" in stored:

@@ -1,12 +1,14 @@
 """From masks to class numbers by a run's legend, with an account of the values that it lacks."""
 
 import collections
+import math
 from collections.abc import Collection
 
 import numpy as np
 
 from capsjax.console import counted, warn
 from capsjax.data.formats import masks
+from capsjax.data.formats.placing import frame_of
 from capsjax.data.labelled import listed
 from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
@@ -40,14 +42,26 @@ class Reader:
         self._foreground, self._first_holders = 0, dict[float, str]()
         self._moved, self._dropped = collections.Counter[float](), collections.Counter[float]()
         self._joined, self._settled = collections.Counter[float](), collections.Counter[float]()
-        self._blurred = collections.Counter[float]()
+        self._blurred, self._resized = collections.Counter[float](), list[str]()
 
     def numbered(self, name: str, mask: masks.Mask) -> np.ndarray:
-        """The class of each pixel, or `IGNORED`."""
+        """The class of each pixel of its example, or `IGNORED`."""
+        classes, frame = self._classes(name, mask), self._legend.frame
+        if not (placing := mask.placing):
+            return classes
+        if placing.evidence is not None:
+            frame = frame or frame_of([(name, placing.evidence)])
+        if classes.size != math.prod(placing.sides):
+            self._resized.append(name)
+        return placing.applied(classes, frame)
+
+    def _classes(self, name: str, mask: masks.Mask) -> np.ndarray:
         found, places, counts = np.unique(mask.codes, return_inverse=True, return_counts=True)
         pixels = dict(zip(found.tolist(), counts.tolist(), strict=True))
         places, legend = places.reshape(mask.codes.shape), self._legend
         numbers = np.array([self._numbers.get(code, IGNORED) for code in pixels], np.uint8)
+        if legend.has_objects:
+            return np.array([self._numbers.get(code, 1) for code in pixels], np.uint8)[places]
         unknown = {code: n for code, n in pixels.items() if code not in self._numbers}
         self._first_holders |= dict.fromkeys(unknown.keys() - self._first_holders.keys(), name)
         if unknown and (legend.is_blurred or self._is_blurred(mask, pixels)):
@@ -81,6 +95,9 @@ class Reader:
     def account_for_strays(self) -> None:
         """Refuses a whole class that the run does not know, and counts any other unknown value."""
         legend = self._legend
+        if self._resized:
+            masks_are = counted(len(self._resized), "mask is", "masks are")
+            warn(f"{masks_are} brought to the size of the image, such as {self._resized[0]}.")
         hidden = self._under_the_blur()
         void = void_among([*legend.codes, *self._dropped], legend.palette)
         sizes = {x: self._joined[x] for x in self._dropped if not (x in void and self._foreground)}

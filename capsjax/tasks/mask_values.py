@@ -1,17 +1,19 @@
 """What the values of the training masks mean: which are classes, which void, and which blur."""
 
 import collections
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from capsjax.console import counted, warn
 from capsjax.data.formats import masks
+from capsjax.data.formats.placing import frame_of
 from capsjax.data.labelled import listed
 from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
 from capsjax.tasks import blur
+from capsjax.tasks.mask_objects import ALL_VALUES, are_objects
 
 Read = Callable[[Iterable[int]], Iterable[tuple[str, masks.Mask]]]
 """Gives the masks at some places, each after its name."""
@@ -32,12 +34,16 @@ class Legend(NamedTuple):
         palette: that of the masks, if they have one.
         void: what marks a pixel that has no label.
         is_blurred: whether any other value stands for the nearest of those.
+        has_objects: whether any other value numbers an object, of the one foreground class.
+        frame: how masks fit photographs that EXIF turns differently, if there were any.
     """
 
     codes: tuple[float, ...]
     palette: tuple[int, ...] = ()
     void: tuple[float, ...] = ()
     is_blurred: bool = False
+    has_objects: bool = False
+    frame: str | None = None
 
     def names(self, codes: Iterable[float]) -> list[str]:
         """What the user calls these codes."""
@@ -57,7 +63,10 @@ def legend_of(read: Read, count: int, wishes: Wishes) -> Legend:
     """From the `count` training masks."""
     pixels, palette, has_jpeg = collections.Counter[float](), tuple[int, ...](), False
     holders, variety = collections.defaultdict[float, list[str]](list), []
+    evidence = []
     for name, mask in read(range(count)):
+        if mask.placing and mask.placing.evidence is not None:
+            evidence.append((name, mask.placing.evidence))
         pixels.update(found := blur.counts_of(mask.codes))
         palette = max(palette, mask.palette, key=lambda each: len(set(each)))
         has_jpeg |= mask.is_jpeg
@@ -67,7 +76,15 @@ def legend_of(read: Read, count: int, wishes: Wishes) -> Legend:
     most_varied = np.argsort(variety, kind="stable")[-_SAMPLED_MASKS:].tolist()
     sample = (mask.codes for _, mask in read(most_varied))
     is_blurred = has_jpeg or looks_blurred(pixels, palette, sample)
+    frame = frame_of(evidence)
 
+    if list(wishes.classes) == [ALL_VALUES]:
+        wishes = wishes._replace(classes=())
+    elif not (wishes.classes or wishes.named_classes > 2 or is_blurred):
+        spread = range(0, count, count // (2 * _SAMPLED_MASKS) + 1)
+        some = (mask for _, mask in read(spread))
+        if legend := _of_objects(some, pixels, holders, palette, wishes):
+            return legend._replace(frame=frame)
     if wishes.classes:
         real = _given(wishes.classes, pixels, palette, is_blurred)
     elif is_blurred and (real := _under_the_blur(read, count, pixels, has_jpeg)):
@@ -94,7 +111,7 @@ def legend_of(read: Read, count: int, wishes: Wishes) -> Legend:
         )
     first = _background(names, real, wishes.background)
     codes = sorted(names, key=lambda code: (code != first, len(names[code]), names[code]))
-    return Legend(tuple(codes), palette, tuple(sorted(void)), is_blurred)
+    return Legend(tuple(codes), palette, tuple(sorted(void)), is_blurred, frame=frame)
 
 
 def void_among(codes: Collection[float], palette: tuple[int, ...] = ()) -> set[float]:
@@ -136,6 +153,29 @@ def looks_blurred(
     found = list(sample)
     values = {code for codes in found for code in np.unique(codes).tolist()}
     return len(blur.strays(found, blur.contrast_of(pixels))) >= max(2, len(values) / 2)
+
+
+def _of_objects(
+    sample: Iterable[masks.Mask],
+    pixels: blur.Counts,
+    holders: Mapping[float, list[str]],
+    palette: tuple[int, ...],
+    wishes: Wishes,
+) -> Legend | None:
+    """That of masks which number their objects, if these do."""
+    names = {code: masks.name_of(code, palette) for code in pixels}
+    void = void_among(pixels, palette) | {k for k, x in names.items() if x in wishes.ignored}
+    first = _background(names, pixels, wishes.background)
+    held = {x: len(holders.get(x, ())) for x in pixels if x not in void and x != first}
+    if not are_objects(sample, held, palette):
+        return None
+    warn(
+        f"The masks give each object a number of its own, so their {len(held):,} values are "
+        f"read as one class. If each number is a class, pass --mask_values={ALL_VALUES}."
+    )
+    void.discard(first)
+    foreground = next(x for x in (255, *range(1, 255)) if x != first and x not in void)
+    return Legend((first, foreground), void=tuple(sorted(void)), has_objects=True)
 
 
 def _is_a_faint_ripple(others: list[float], pixels: blur.Counts) -> bool:

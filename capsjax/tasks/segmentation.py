@@ -17,6 +17,7 @@ from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
 from capsjax.data.formats import masks
 from capsjax.data.formats.parts import Drawn, paths_of
+from capsjax.data.formats.placing import SHOWN, STORED
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED, Patches, stitched
 from capsjax.errors import CapsjaxError
@@ -49,7 +50,8 @@ class SegmentationTask(TaskKind):
     """The model sees patches. Class 0 is the background, and the loss is cross-entropy plus Dice.
 
     Attributes:
-        codes, palette, void, is_blurred: what the user's masks mean, as in a `Legend`.
+        codes, palette, void, is_blurred, has_objects, frame: as in a `Legend` of the masks.
+        plain_masks: whether a mask's file is only the colours that Pillow gives, with no alpha.
         class_weights: of each class's pixels in the cross-entropy. Dice weighs classes alike.
         patch: the sides of a patch.
     """
@@ -65,15 +67,23 @@ class SegmentationTask(TaskKind):
     )
     background: str | None = option(None, "Its mask value. By default 0, or else the commonest.")
     mask_values: tuple[str, ...] = option(
-        (), "The values that are classes, such as 0,1,255. By default they are told from the masks."
+        (), "The values that are classes, such as 0,1,255, or all. By default the masks tell."
     )
     mask_threshold: int | None = option(
         None, "Read masks as 255 above this grey level and 0 elsewhere, to join their classes."
+    )
+    mask_frame: str | None = option(
+        None,
+        "Whether masks fit their photographs as EXIF turns them, or with that tag ignored.",
+        choices=(SHOWN, STORED),
     )
     codes: tuple[float, ...] = fact(())
     palette: tuple[int, ...] = fact(())
     void: tuple[float, ...] = fact(())
     is_blurred: bool = fact(False)
+    has_objects: bool = fact(False)
+    frame: str | None = fact(None)
+    plain_masks: bool = fact(False)
     class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     patch: tuple[int, ...] = fact(())
 
@@ -218,7 +228,7 @@ class SegmentationTask(TaskKind):
 
     def as_file(self, prediction: Predictions, source: epath.Path | None) -> tuple[str, bytes]:
         """The suffix and the bytes of one example's mask, given the example's file."""
-        return masks.encoded(prediction["mask"], len(self.patch), self.palette, source)
+        return masks.encoded(prediction["mask"], len(self.patch), self.palette, source, self.frame)
 
     def export_notes(self) -> dict[str, Any]:
         values = masks.values_of(self.codes, self.palette).tolist()
@@ -231,7 +241,7 @@ class SegmentationTask(TaskKind):
 
     @property
     def _legend(self) -> Legend:
-        return Legend(self.codes, self.palette, self.void, self.is_blurred)
+        return Legend(*(getattr(self, name) for name in Legend._fields))
 
     def _masks(self, labelled: Labelled, places: Iterable[int]) -> Iterator[tuple[str, masks.Mask]]:
         """Each mask after its name. It must have the size of its example."""
@@ -243,15 +253,19 @@ class SegmentationTask(TaskKind):
                     "Segmentation needs masks, such as a folder masks/ beside images/."
                 )
             source = labelled.sources[index] if labelled.sources else None
-            mask = masks.read(label, example, next(iter(paths_of(source)), None))
+            path = next(iter(paths_of(source)), None)
+            mask = masks.read(
+                label, example, path, frame=self.mask_frame, is_plain=self.plain_masks
+            )
             name = str(label) if paths_of(label) else f"the mask of example {index}"
-            if mask.codes.shape != example.shape[:-1]:
+            if mask.codes.shape != example.shape[:-1] and not mask.placing:
                 own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, example.shape[:-1]))
                 raise CapsjaxError(
                     f"{name} has the size {own}, but {labelled.name_of(index)} has {other}."
                 )
             if self.mask_threshold is not None:
-                mask = masks.Mask(255 * (masks.channels(mask.codes).max(-1) > self.mask_threshold))
+                is_above = masks.channels(mask.codes).max(-1) > self.mask_threshold
+                mask = masks.Mask(255 * is_above, placing=mask.placing)
             yield name, mask
 
     def _patch(self, examples: Any) -> tuple[int, ...]:

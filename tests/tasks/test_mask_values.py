@@ -45,16 +45,20 @@ def resized(values, side, how=Image.BILINEAR):
     return np.asarray(Image.fromarray(values).resize((side, side), how))
 
 
+def as_mask(values, sides=2):
+    return masks.read(values, np.zeros((*values.shape[:sides], 1)))
+
+
 def legend(arrays, is_jpeg=False, **wishes):
     def read(places):
-        return ((f"mask {k}", masks.read(arrays[k], 2)._replace(is_jpeg=is_jpeg)) for k in places)
+        return ((f"mask {k}", as_mask(arrays[k])._replace(is_jpeg=is_jpeg)) for k in places)
 
     return legend_of(read, len(arrays), Wishes(**wishes))
 
 
 def numbered(legend, arrays, ignored=(), is_jpeg=False):
     reader = Reader(legend, ignored, is_given=False)
-    every = (masks.read(x, 2)._replace(is_jpeg=is_jpeg) for x in arrays)
+    every = (as_mask(x)._replace(is_jpeg=is_jpeg) for x in arrays)
     found = np.stack([reader.numbered("a mask", x) for x in every])
     reader.account_for_strays()
     return found
@@ -219,7 +223,7 @@ def test_blurred_masks_are_read_as_their_real_values(blur, levels):
 
 def test_a_blurred_volume_and_blurred_lines_have_two_classes():
     volume = np.pad(np.ones((6, 6, 6)), 4)
-    mask = masks.read(ndimage.zoom(volume, 1.5, order=1), 3)
+    mask = as_mask(ndimage.zoom(volume, 1.5, order=1), 3)
     assert legend_of(lambda _: [("", mask)], 1, Wishes()).codes == (0, 1)
     lines = resized(255 * np.eye(32, dtype=np.uint8), 70)
     assert legend([lines]).codes == (0, 255)

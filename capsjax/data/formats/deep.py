@@ -1,4 +1,4 @@
-"""Pictures of more than 8 bits a value, which Pillow's own conversions would clip or truncate."""
+"""Pictures of more than 8 bits a value, or of many bands, which Pillow would clip or cut down."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -19,11 +19,13 @@ class DeepPicture:
         values: `[H, W]` or `[H, W, 3]`.
         alpha: its opacity, if it has any transparency.
         info: as that of a Pillow image.
+        no_data: the values that its file says are none.
     """
 
     values: np.ndarray
     alpha: Image.Image | None = None
     info: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    no_data: tuple[float, ...] = ()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -36,8 +38,10 @@ class DeepPicture:
 
     def over_whole_range(self) -> Image.Image:
         """In 8 bits where no data set gives a scale, and as runs of format 1 read it."""
-        if self.values.ndim == 3:
+        if self.values.ndim == 3 and self.values.dtype.name == "uint16":
             return self._image((self.values >> 8).astype(np.uint8))
+        if not np.isfinite(self.values).all():
+            raise ValueError("it holds NaN or an infinite value")
         values = self.values.astype(np.float64)
         factor = 1 / 257 if self.values.dtype.kind != "f" else 255 if values.max() <= 1 else 1
         pixels = np.round(values * factor)
@@ -52,11 +56,61 @@ class DeepPicture:
         return image
 
 
+@dataclasses.dataclass(frozen=True)
+class Bands(DeepPicture):
+    """`[H, W, C]` of any type. Only its data set tells whether they are colours or measurements.
+
+    Attributes:
+        has_alpha: whether the last of two or four may be opacity.
+    """
+
+    has_alpha: bool = False
+
+    def as_colours(self) -> DeepPicture:
+        """The first three bands, or the first of two, and any opacity."""
+        values, last, alpha = self.values, self.values[..., -1], None
+        if self.has_alpha:
+            white = 255 if last.dtype == np.uint8 else max(float(last.max()), 1)
+            alpha = Image.fromarray(as_bytes(last, (0, white)))
+        colours = values[..., 0] if values.shape[2] < 3 else values[..., :3]
+        return DeepPicture(colours, alpha, self.info, self.no_data)
+
+
 def as_bytes(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    """uint8, with the two `levels` as 0 and 255. What lies beyond them is clipped."""
+    """uint8, with the two `levels` as 0 and 255. What lies beyond them is clipped, and NaN is 0."""
     black, white = levels
-    pixels = (values.astype(np.float64) - black) * (255 / (white - black))
-    return np.round(pixels).clip(0, 255).astype(np.uint8)
+    within = np.fmin(np.fmax(values.astype(np.float64), black), white)
+    return np.round((within - black) * (255 / (white - black))).astype(np.uint8)
+
+
+def oriented(values: np.ndarray, orientation: int) -> np.ndarray:
+    """`[H, W, ...]` as a viewer shows it, given the orientation in its EXIF data."""
+    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    values = values[::-1] if orientation in (3, 4, 7, 8) else values
+    return values[:, ::-1] if orientation in (2, 3, 6, 7) else values
+
+
+def unoriented(values: np.ndarray, orientation: int) -> np.ndarray:
+    """The reverse of `oriented`."""
+    return oriented(values, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def in_proportion(sides: Sequence[int], others: Sequence[int]) -> bool:
+    """Whether one height and width could be the other, scaled and rounded.
+
+    >>> in_proportion((333, 500), (166, 250)), in_proportion((9, 16), (16, 16))
+    (True, False)
+    """
+    small, large = sorted([np.array(sides), np.array(others)], key=np.prod)
+    if len(small) != 2 or abs(large - small).max() <= 2:  # that is a border, or a slip
+        return np.array_equal(small, large)
+    return bool(abs(small[0] - large[0] * small[1] / large[1]) < max(1, large[0] / large[1]))
+
+
+def stretched(values: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    """`[H, W, ...]` with these sides. Each pixel takes the nearest, so no new value arises."""
+    pairs = zip(values.shape, sides, strict=False)
+    return values[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in pairs))]
 
 
 def depth_of(dtype: np.dtype) -> str:
@@ -65,6 +119,8 @@ def depth_of(dtype: np.dtype) -> str:
     >>> depth_of(np.dtype("int16")), depth_of(np.dtype("float32"))
     ('16-bit', 'float')
     """
+    if dtype == np.int8:
+        return "signed 8-bit"
     return "float" if dtype.kind == "f" else f"{8 * dtype.itemsize}-bit"
 
 
@@ -76,8 +132,6 @@ def is_deep(image: Image.Image) -> bool:
 def deep_greys(image: Image.Image, file: Image.Image | None = None) -> DeepPicture:
     """The values of an image that `is_deep`, in the type that they have in its `file`."""
     values = np.asarray(image)
-    if not np.isfinite(values).all():
-        raise ValueError("it holds NaN or an infinite value")
     if image.mode == "I" and file:  # Pillow widens several types to int32
         if tags := getattr(file, "tag_v2", None):
             sign = "i" if tags.get(_SAMPLE_FORMAT, (1,))[0] == 2 else "u"

@@ -1,6 +1,7 @@
 """Image files as people have them, decoded to the same pixels as clean ones."""
 
 import contextlib
+import dataclasses
 import io
 import re
 from typing import Any
@@ -9,14 +10,16 @@ import numpy as np
 from etils import epath
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from capsjax.data.formats import deep
-from capsjax.data.formats.deep import DeepPicture
+from capsjax.data.formats import deep, rasters
+from capsjax.data.formats.deep import Bands, DeepPicture
+from capsjax.data.formats.parts import Channels
+from capsjax.data.formats.raw import check_room
 from capsjax.errors import CapsjaxError, MissingExtra, import_extra
 from capsjax.storage.files import reading
 
 Picture = Image.Image | DeepPicture
 MOST_PIXELS = 64_000_000
-PAGES, TRUNCATED = "capsjax_pages", "capsjax_truncated"
+PAGES, TRUNCATED = rasters.PAGES, "capsjax_truncated"
 """Keys of a picture's `info`: its file's number of pages, and whether low bits were lost."""
 
 
@@ -67,47 +70,54 @@ def is_image(path: epath.Path) -> bool:
     return _starts(head, _SIGNATURE)
 
 
-def open_image(path: epath.Path) -> Picture:
-    """An upright picture: in mode L or RGB, or deep. The contents decide the format."""
+def open_image(path: epath.Path | Channels, plain_tiff: bool = False) -> Picture:
+    """An upright picture: in mode L or RGB, or deep, or bands. The contents decide the format.
+
+    With `plain_tiff`, a TIFF file is only what Pillow makes of it.
+    """
+    if isinstance(path, Channels):
+        return _stacked(path, [open_image(each, plain_tiff) for each in path.paths])
     try:
         with reading(path):
             data = path.read_bytes()
     except CapsjaxError as error:
         raise UnreadableImage(str(error)) from error
-    return decode_image(data, path)
+    return decode_image(data, path, plain_tiff)
 
 
-def decode_image(data: bytes, path: object) -> Picture:
+def decode_image(data: bytes, path: object, plain_tiff: bool = False) -> Picture:
     """`open_image`, for a file's bytes. `path` names it in errors."""
     try:
-        file = _opened(data)
-        if file.width * file.height <= MOST_PIXELS:
-            return _first_page(file, data)
-    except Image.DecompressionBombError:
-        pass
+        if plain_tiff or not data.startswith(rasters.SIGNATURES):
+            return _first_page(data, path)
+        return _tiff(data, path)
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(
+            f"{path} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down first."
+        ) from error
     except MissingExtra:
         raise
-    except Exception as error:  # each of Pillow's decoders fails in its own way
+    except CapsjaxError as error:
+        raise UnreadableImage(str(error)) from error
+    except Exception as error:  # each decoder fails in its own way
         reason = _reason(error, data, path)
         raise UnreadableImage(f"Cannot read the image {path}: {reason}.") from error
-    raise UnreadableImage(
-        f"{path} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down first."
-    )
 
 
 def fitted(picture: Picture, shape: tuple[int, int, int]) -> np.ndarray:
-    """The whole picture, stretched to `(H, W, C)`: uint8, or float32 if it is deep.
+    """The whole picture, stretched to `(H, W, C)`: uint8 if it has 8 bits, and else float32.
 
     A height of 0 leaves it at its own size.
     """
     shape = shape if shape[0] else (*picture.size[::-1], shape[2])
     height, width, channels = shape
-    if channels not in (1, 3):
-        raise CapsjaxError(f"This model takes {channels} channels, which no image file has.")
-    if isinstance(picture, Image.Image):
+    if isinstance(picture, Image.Image) and channels in (1, 3):
         image = picture.convert("L" if channels == 1 else "RGB")
         return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(shape)
-    values = np.atleast_3d(picture.values).astype(np.float32)
+    values = values_of(picture)
+    if values.shape[2] != channels and {values.shape[2], channels} != {1, 3}:
+        raise CapsjaxError(f"This model takes {channels} channels, not {values.shape[2]}.")
+    values = values if values.dtype == np.uint8 else values.astype(np.float32)
     if values.shape[2] > channels:
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow weighs them
     planes = (Image.fromarray(plane) for plane in np.moveaxis(values, 2, 0))
@@ -130,7 +140,7 @@ def padded(picture: Picture, shape: tuple[int, int, int]) -> Picture:
     top, left = (size - (height, width)) // 2
     whole[top : top + height, left : left + width] = inner
     values = whole[..., 0] if shape[2] == 1 else whole
-    return DeepPicture(values) if isinstance(picture, DeepPicture) else Image.fromarray(values)
+    return type(picture)(values) if isinstance(picture, DeepPicture) else Image.fromarray(values)
 
 
 def upright(picture: Picture) -> Image.Image:
@@ -140,7 +150,48 @@ def upright(picture: Picture) -> Image.Image:
         if not deep.is_deep(picture):
             return on_white(picture)
         picture = deep.deep_greys(picture)
-    return on_white(picture.over_whole_range())
+    plain = in_colours(picture)
+    return plain if isinstance(plain, Image.Image) else on_white(plain.over_whole_range())
+
+
+def in_colours(picture: Picture) -> Picture:
+    """Less any further bands. If it has 8 bits it is then Pillow's, and on white."""
+    picture = picture.as_colours() if isinstance(picture, Bands) else picture
+    if isinstance(picture, Image.Image) or picture.values.dtype != np.uint8:
+        return picture
+    image = on_white(picture.between(0, 255))
+    image.info = picture.info
+    return image
+
+
+def values_of(picture: Picture) -> np.ndarray:
+    """`[H, W, C]`."""
+    return np.atleast_3d(picture.values if isinstance(picture, DeepPicture) else picture)
+
+
+def orientation_of(path: epath.Path) -> int:
+    """How its EXIF data turn a file, from its header. It is 1 for what is no such picture."""
+    with contextlib.suppress(Exception), path.open("rb") as file:
+        if tags := rasters.tags_of(file):
+            return _as_orientation(tags.get(ExifTags.Base.Orientation, 1))
+        exif = Image.Image.getexif(Image.open(file, formats=_FORMATS))  # PNG's own would decode it
+        return _as_orientation(exif.get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def orientation(image: Image.Image) -> int:
+    """How its EXIF data turn a picture that is yet to be turned."""
+    image.load()  # which turns a TIFF file, and drops its tag
+    with contextlib.suppress(Exception):  # damaged metadata do not spoil the pixels
+        return _as_orientation(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def check_size(file: Image.Image, name: Any) -> None:
+    """Refuses a picture whose header promises too much."""
+    if file.width * file.height > MOST_PIXELS:
+        raise Image.DecompressionBombError(f"it has more than {MOST_PIXELS:,} pixels")
+    check_room(name, 4 * file.width * file.height, 0)  # Pillow's widest pixel
 
 
 def on_white(image: Image.Image) -> Image.Image:
@@ -161,10 +212,41 @@ def _opened(data: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
-def _first_page(file: ImageFile.ImageFile, data: bytes) -> Picture:
+def _stacked(files: Channels, pictures: list[Picture]) -> Picture:
+    """A coarser band is brought to the size of the finest."""
+    planes = [values_of(picture) for picture in pictures]
+    sides = max(x.shape[:2] for x in planes)
+    for path, plane in zip(files.paths, planes, strict=True):
+        if not deep.in_proportion(plane.shape[:2], sides):
+            raise UnreadableImage(
+                f"{path} has the size {plane.shape[0]}×{plane.shape[1]}, but another channel of "
+                f"its example has {sides[0]}×{sides[1]}."
+            )
+    if len(pictures) == 1:
+        return pictures[0]
+    values = np.dstack([deep.stretched(x, sides) for x in planes])
+    return Bands(values, no_data=sum((getattr(x, "no_data", ()) for x in pictures), ()))
+
+
+def _tiff(data: bytes, path: object) -> Picture:
+    """Pillow reads those that it can, so that ordinary files need no extra."""
+    if rasters.is_beyond_pillow(data):
+        picture: Picture = rasters.read(data, path, MOST_PIXELS)
+        return picture if isinstance(picture, Bands) else in_colours(picture)
+    tags = rasters.tags_of(io.BytesIO(data))
+    picture = _first_page(data, path, keeps_alpha=rasters.has_straight_alpha(tags))
+    if isinstance(picture, DeepPicture):
+        return dataclasses.replace(picture, no_data=rasters.no_data_of(tags))
+    return picture
+
+
+def _first_page(data: bytes, path: object, keeps_alpha: bool = False) -> Picture:
+    check_size(file := _opened(data), path)
     picture: Picture
     is_truncated = False
-    if halves := deep.deep_colours(file, lambda: _opened(data)):
+    if keeps_alpha and file.mode in ("LA", "RGBA"):
+        picture = Bands(np.asarray(_turned(file)), has_alpha=True)
+    elif halves := deep.deep_colours(file, lambda: _opened(data)):
         picture = deep.joined(*map(_turned, halves))
     elif deep.is_deep(file):
         picture = deep.deep_greys(_turned(file), file)
@@ -178,22 +260,16 @@ def _first_page(file: ImageFile.ImageFile, data: bytes) -> Picture:
     return picture
 
 
-def _orientation(image: Image.Image) -> int:
-    image.load()  # which turns a TIFF file, and drops its tag
-    try:
-        value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
-        if isinstance(value, bytes):  # some programs write a byte, or text
-            return value[0] % ord("0")
-        return int(value)
-    except Exception:  # damaged metadata do not spoil the pixels
-        return 1
+def _as_orientation(value: Any) -> int:
+    """Some programs write a byte, or text."""
+    return value[0] % ord("0") if isinstance(value, bytes) else int(value)
 
 
 def _turned(image: Image.Image) -> Image.Image:
     """Without its metadata, which Pillow would write anew, and fail on any tag of a wrong type."""
-    orientation, bare = _orientation(image), image.copy()
+    turn, bare = orientation(image), image.copy()
     bare.info = {key: image.info[key] for key in image.info.keys() & {"transparency"}}
-    bare.getexif()[ExifTags.Base.Orientation] = orientation
+    bare.getexif()[ExifTags.Base.Orientation] = turn
     ImageOps.exif_transpose(bare, in_place=True)
     return bare
 
@@ -204,5 +280,5 @@ def _reason(error: Exception, data: bytes, path: object) -> str:
     if not isinstance(error, Image.UnidentifiedImageError):
         return str(error).strip().rstrip(".")
     if data.startswith((b"II*\0", b"MM\0*")):
-        return "it is a damaged TIFF file, or of a kind that is not read, such as float colours"
+        return "it is a damaged TIFF file, or of a kind that is not read"
     return "it is no PNG, JPEG, TIFF or other image that Pillow reads" if data else "it is empty"

@@ -7,14 +7,15 @@ Codes are integers, unless the mask holds fractions. Those are kept to three dec
 import io
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
-from capsjax.data.formats import npz, volumes
+from capsjax.data.formats import deep, images, npz, rasters, volumes
 from capsjax.data.formats.parts import Drawn
+from capsjax.data.formats.placing import STORED, Placing, placing_of
 from capsjax.data.formats.raw import contents, explaining
 from capsjax.errors import CapsjaxError
 
@@ -23,35 +24,60 @@ _FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP", "JPEG")
 
 
 class Mask(NamedTuple):
-    """The codes, with an axis for each side, and those of its file's palette if it has one."""
+    """The codes, with an axis for each side, and those of its file's palette if it has one.
+
+    Attributes:
+        placing: how it lies on its example, unless that is pixel for pixel.
+        pixels: its example.
+    """
 
     codes: np.ndarray
     palette: tuple[int, ...] = ()
     is_jpeg: bool = False
+    placing: Placing | None = None
+    pixels: np.ndarray | None = None
 
 
 def read(
-    label: epath.Path | np.ndarray | Drawn, pixels: np.ndarray, example: epath.Path | None = None
+    label: epath.Path | np.ndarray | Drawn,
+    pixels: np.ndarray,
+    example: epath.Path | None = None,
+    *,
+    frame: str | None = None,
+    is_plain: bool = False,
 ) -> Mask:
-    """The mask of the example with these `pixels`, which is in the file `example`."""
+    """The mask of the example with these `pixels`, which is in the file `example`.
+
+    `frame` is as for `placing_of`. A file that `is_plain` is only the colours that Pillow gives.
+    """
+    mask = _as_shown(label, pixels, example, is_plain)._replace(pixels=pixels)
+    if isinstance(label, Drawn) or (mask.codes.ndim, pixels.ndim) != (2, 3):
+        return mask
+    own, other = (
+        images.orientation_of(x) if isinstance(x, epath.Path) else 1 for x in (label, example)
+    )
+    return mask._replace(placing=placing_of(mask.codes, pixels, (own, other), frame))
+
+
+def _as_shown(
+    label: epath.Path | np.ndarray | Drawn,
+    pixels: np.ndarray,
+    example: epath.Path | None,
+    is_plain: bool,
+) -> Mask:
     sides = pixels.ndim - 1
     if isinstance(label, Drawn):
         return Mask(label.codes(pixels, example))
     if isinstance(label, np.ndarray):
+        if (sides, label.shape[2:], label.dtype) == (2, (4,), np.uint8) and label.max() > 1:
+            return Mask(_through_alpha(label, "an array of labels"))
         return Mask(_codes(label, sides, "an array of labels"))
     if sides == 3:
         return Mask(_codes(volumes.read_mask(label, pixels.shape[:3], example), sides, label))
     if label.suffix.lower() == ".npy":
         return Mask(_codes(npz.read_arrays(label)[npz.UNNAMED], sides, label))
-    data = contents(label)
     with explaining(f"the mask {label}"):
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_FORMATS))
-        if image.mode == "P":
-            return _of_a_palette(image)
-        is_grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
-        plain = image.convert("L") if image.mode in ("1", "LA") else image
-        values = np.asarray(plain if is_grey else image.convert("RGB"))
-    return Mask(_codes(values, sides, label), is_jpeg=data.startswith(b"\xff\xd8"))
+        return _of_a_picture(contents(label), label, is_plain)
 
 
 def name_of(code: float, palette: Sequence[int] = ()) -> str:
@@ -106,21 +132,89 @@ def values_of(codes: Sequence[float], palette: Sequence[int] = ()) -> np.ndarray
 
 
 def encoded(
-    values: np.ndarray, sides: int, palette: Sequence[int], source: epath.Path | None
+    values: np.ndarray,
+    sides: int,
+    palette: Sequence[int],
+    source: epath.Path | None,
+    frame: str | None = None,
 ) -> tuple[str, bytes]:
-    """The suffix and the bytes of a mask's file, in a format that suits its example's `source`."""
+    """The suffix and the bytes of a mask's file, in a format that suits its example's `source`.
+
+    In the `frame` of stored pixels, it has those and the EXIF orientation of its photograph.
+    """
     buffer = io.BytesIO()
     if source and sides == 3:
         return volumes.encoded_like(values, source)
     if not source or source.suffix.lower() == ".npy":
         np.save(buffer, values)
         return ".npy", buffer.getvalue()
-    image = Image.fromarray(values)
+    orientation = images.orientation_of(source) if frame == STORED else 1
+    image = Image.fromarray(deep.unoriented(values, orientation))
     if palette and image.mode == "L":
         image.putpalette([byte for code in palette for byte in _colour(code)])
-    suffix = ".png" if values.dtype.kind == "u" else ".tif"
-    image.save(buffer, Image.registered_extensions()[suffix])
-    return suffix, buffer.getvalue()
+    tags = rasters.geography_of(source)
+    is_tiff = bool(tags) or values.dtype.kind != "u"
+    exif: Any = tags if is_tiff else Image.Exif()
+    if orientation != 1:
+        exif[ExifTags.Base.Orientation] = orientation
+    if is_tiff:
+        image.save(buffer, "TIFF", tiffinfo=exif)
+    else:
+        image.save(buffer, "PNG", exif=exif or None)
+    return ".tif" if is_tiff else ".png", buffer.getvalue()
+
+
+def _of_a_picture(data: bytes, path: epath.Path, is_plain: bool) -> Mask:
+    if not is_plain and rasters.is_beyond_pillow(data):
+        values = rasters.read(data, path, images.MOST_PIXELS).values
+    else:
+        images.check_size(image := Image.open(io.BytesIO(data), formats=_FORMATS), path)
+        orientation = images.orientation(image)
+        if image.mode == "P":
+            mask = _of_a_palette(image)
+            return mask._replace(codes=deep.oriented(mask.codes, orientation))
+        if image.mode in ("LA", "RGBA") and not is_plain:
+            rgba = deep.oriented(np.asarray(image.convert("RGBA")), orientation)
+            return Mask(_through_alpha(rgba, path))
+        is_grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+        plain = image.convert("L") if image.mode in ("1", "LA") else image
+        values = deep.oriented(np.asarray(plain if is_grey else image.convert("RGB")), orientation)
+    if values.dtype.kind == "f" and not is_plain:  # in a map, no data means no label
+        values = np.where(np.abs(values) < 2**32, values, -1)
+    return Mask(_codes(values, 2, path), is_jpeg=data.startswith(b"\xff\xd8"))
+
+
+def _through_alpha(rgba: np.ndarray, source: object) -> np.ndarray:
+    """What is transparent is background. If the colours name no classes, the opacity does."""
+    if (rgba.sum(-1) == 1).all():  # a plane for each of four classes
+        return rgba.argmax(-1)
+    colours, alpha = packed(rgba[..., :3]), rgba[..., 3].astype(np.int64)
+    is_flat = colours.min() == colours.max()
+    is_seen = alpha > 0
+    if alpha.min() == alpha.max():
+        is_blank = not is_seen.any() and (is_flat or _is_a_photograph(colours, ~is_seen))
+        return alpha if is_blank else colours
+    seen = np.unique(colours[is_seen]).tolist()
+    if seen in ([0], [255]) or _is_a_photograph(colours, is_seen):
+        return alpha
+    if alpha.min() > 0:  # an overlay, whose classes are drawn more or less faintly
+        return alpha if is_flat else colours
+    is_seen = 2 * alpha >= np.median(alpha[is_seen])
+    is_black = is_seen & (colours == 0)
+    if is_black.any() and np.count_nonzero(is_seen) < is_seen.size / 2:  # so it is no background
+        if 255 in seen:
+            raise CapsjaxError(
+                f"The mask in {source} has black, white and transparent regions. Save it with no "
+                "transparency, and the background in black."
+            )
+        colours = np.where(is_black, 255, colours)
+    return colours * is_seen
+
+
+def _is_a_photograph(colours: np.ndarray, where: np.ndarray) -> bool:
+    """Whether there are many colours `where`, which change from pixel to pixel."""
+    changes = (colours[1:] != colours[:-1])[where[1:] & where[:-1]]
+    return bool(changes.sum() > changes.size / 2) and len(np.unique(colours[where])) > 16
 
 
 def _of_a_palette(image: Image.Image) -> Mask:

@@ -12,6 +12,7 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
+from capsjax.data import gaps
 from capsjax.data.formats import deep, images, volumes
 from capsjax.data.labelled import IMAGES, Files, FileType, NothingFound
 from capsjax.data.readers import arrays, inline
@@ -76,7 +77,7 @@ def examples_of(data: Any, kind: FileType, options: Options) -> Files | np.ndarr
     """Files, or texts `[N]`, or numbers whose axes are still as the user has them."""
     entries = sequence_of(data, "data")
     if isinstance(entries, np.ndarray):
-        return entries
+        return gaps.marked(entries) if options.input == "image" else entries
     present = [x for x in entries if not is_missing(x)]
     if present and all(isinstance(x, str | bytes | os.PathLike) for x in present):
         written = ["" if is_missing(x) else _decoded(x) for x in entries]
@@ -90,9 +91,9 @@ def examples_of(data: Any, kind: FileType, options: Options) -> Files | np.ndarr
     each = [_numbers(x, f"data[{index}]") for index, x in enumerate(entries)]
     # Pictures of bytes and of floats are on two scales, which stacking would mix.
     if len({(x.shape, x.ndim > 1 and x.dtype == np.uint8) for x in each}) < 2:
-        return np.array(each)
+        return examples_of(np.array(each), kind, options)
     _check_no_signals([x.shape for x in each], options)
-    return one_by_one(each, kind, options.layout)
+    return one_by_one(each, kind, options.layout, options.input == "image")
 
 
 def stored(
@@ -104,7 +105,13 @@ def stored(
     array = examples[:, None] if examples.ndim == 1 else examples
     are_volumes = options.input == "volume"
     layout = options.layout or arrays.layout_of(array, options.input, labels, are_volumes)
-    return arrays.as_examples(array, layout, SOURCE), layout
+    return as_examples(array, layout, SOURCE), layout
+
+
+def as_examples(batch: np.ndarray, layout: str | None, source: object) -> np.ndarray:
+    """`arrays.as_examples`, but in an image NaN marks a pixel with no data."""
+    are_images = layout in ("NHW", "NHWC", "NCHW")
+    return arrays.as_examples(gaps.marked(batch) if are_images else batch, layout, source)
 
 
 def are_paths(written: Sequence[Any], kind: FileType) -> bool:
@@ -126,11 +133,13 @@ def existing(name: str | os.PathLike) -> epath.Path | None:
     return None
 
 
-def one_by_one(entries: Sequence[Any], kind: FileType, layout: str | None) -> Files:
+def one_by_one(
+    entries: Sequence[Any], kind: FileType, layout: str | None, are_images: bool = False
+) -> Files:
     """Examples of different sizes, which are then read as their files would be."""
     examples = {}
     for index, entry in enumerate(entries):
-        example, noun = _example(entry, f"data[{index}]", layout, kind)
+        example, noun = _example(entry, f"data[{index}]", layout, kind, are_images)
         if kind.noun not in (noun, "array"):
             raise NothingFound(f"data[{index}] is of the input '{noun}', not '{kind.noun}'.")
         examples[f"example {index}"] = example
@@ -183,7 +192,9 @@ def _check_no_signals(shapes: list[tuple[int, ...]], options: Options) -> None:
         )
 
 
-def _example(entry: Any, name: str, layout: str | None, kind: FileType) -> tuple[Any, str]:
+def _example(
+    entry: Any, name: str, layout: str | None, kind: FileType, is_image: bool
+) -> tuple[Any, str]:
     """One example in the stored order of its axes, and the noun of the input that reads it."""
     if isinstance(entry, Image.Image):
         try:
@@ -194,21 +205,18 @@ def _example(entry: Any, name: str, layout: str | None, kind: FileType) -> tuple
             return entry, IMAGES.noun
     batch = _numbers(entry, name)[None]
     if not layout or len(layout) != batch.ndim:
-        is_volume = kind.noun == "volume" or min(batch.shape[1:], default=0) > max(COLOURS)
+        is_thick = min(batch.shape[1:], default=0) > max(COLOURS)
+        is_volume = kind.noun == "volume" or (is_thick and not is_image)
         layout = "NHW" if batch.ndim == 3 else arrays.guess_layout(batch.shape, (), is_volume)
-    example = arrays.as_examples(batch, layout, name)[0]
+    example = as_examples(batch, layout, name)[0]
     if example.ndim == 4:
         return example.astype(np.float32, copy=False), "volume"
-    return example, IMAGES.noun if example.shape[-1] in COLOURS else "array"
+    return example, IMAGES.noun
 
 
 def _picture(example: Image.Image | np.ndarray) -> images.Picture:
     if isinstance(example, Image.Image):
         return images.upright(example)
-    values = example[..., 0] if example.shape[-1] == 1 else example
-    if values.dtype == np.uint8:
-        return images.on_white(Image.fromarray(values))
-    if example.shape[-1] < 4:
-        return deep.DeepPicture(values)
-    opacity = deep.as_bytes(values[..., 3], (0, max(float(values[..., 3].max()), 1)))
-    return deep.DeepPicture(values[..., :3], Image.fromarray(opacity))
+    if example.shape[-1] == 1:
+        return images.in_colours(deep.DeepPicture(example[..., 0]))
+    return deep.Bands(example, has_alpha=example.shape[-1] == 4)
