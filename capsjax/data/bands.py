@@ -73,7 +73,7 @@ def _are_bands(picture: Bands) -> bool:
     if picture.has_alpha:  # whatever is seen through true alpha is mostly opaque
         opacity = values[..., -1][values[..., -1] > 0]
         whites = (1, 255, 65535) if values.dtype.kind == "f" else (np.iinfo(values.dtype).max,)
-        return 2 * np.count_nonzero(np.isin(opacity, whites)) <= opacity.size
+        return 2 * int(np.isin(opacity, whites).sum()) <= opacity.size
     if values.shape[2] != 3:
         return True
     if values.dtype == np.uint8:

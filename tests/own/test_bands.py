@@ -244,3 +244,15 @@ def test_a_run_that_scaled_its_markers_goes_on_doing_so(tmp_path):
     facts = {"levels": {"float": (-9999, 2020)}, "faintest": 1.0, "finds_markers": False}
     found = predicted(ImageInput(preprocessing=scale, **facts), tmp_path / "0")
     assert (found[:, :, :3].max(), found[:, :, 3:].min()) == (0, 233)
+
+
+def test_bands_are_the_same_when_streamed_and_beside_masks(tmp_path):
+    files = [tiff(x, **SAMPLES) for x in with_a_border(-9999, channels=5)]
+    _, wanted = trained(tmp_path / "a", in_classes(files))
+    config = OwnDataConfig(data_dir=str(tmp_path / "a"), memory_mb=0, **WHOLE)
+    streamed = load_own(config, {"input": "image"}).dataset.train
+    np.testing.assert_array_equal(everything(streamed)["image"], wanted)
+    pairs = {f"images/{k}.tif": x for k, x in enumerate(files)}
+    pairs |= {f"masks/{k}.png": encoded(x[..., 0] > 99) for k, x in enumerate(X)}
+    config = config.override(data_dir=str(write_files(tmp_path / "b", pairs)))
+    assert_same_set(np.stack(load_own(config, {"input": "image"}).dataset.train.cases), wanted)

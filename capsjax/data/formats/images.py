@@ -166,7 +166,8 @@ def in_colours(picture: Picture) -> Picture:
 
 def values_of(picture: Picture) -> np.ndarray:
     """`[H, W, C]`."""
-    return np.atleast_3d(picture.values if isinstance(picture, DeepPicture) else picture)
+    values = picture.values if isinstance(picture, DeepPicture) else np.asarray(picture)
+    return np.atleast_3d(values)
 
 
 def orientation_of(path: epath.Path) -> int:
