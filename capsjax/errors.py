@@ -17,7 +17,7 @@ EXTRAS = {
     "fsspec": "cloud",
     "gcsfs": "cloud",
     "huggingface_hub": "backbones",
-    "imagecodecs": "medical",
+    "imagecodecs": "tiff",
     "nibabel": "medical",
     "nrrd": "medical",
     "openpyxl": "tables",
@@ -29,7 +29,7 @@ EXTRAS = {
     "sentencepiece": "text",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
-    "tifffile": "medical",
+    "tifffile": "tiff",
 }
 """The extra that brings each optional package, by the name under which that is imported."""
 
