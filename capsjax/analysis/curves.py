@@ -8,17 +8,19 @@ from matplotlib.figure import Figure
 
 from capsjax.analysis.plots import panels, plain
 from capsjax.tables import titled
-from capsjax.tasks.class_figures import average_precision, mixed_classes, ranked_counts
+from capsjax.tasks.class_figures import average_precision, of_mixed_classes, ranked_counts
 
 _MOST_NAMED = 10
 
 
-def of_each_class(present: np.ndarray, scores: np.ndarray, names: Sequence[str]) -> Figure | None:
+def of_each_class(
+    present: np.ndarray, scores: np.ndarray, names: Sequence[str], known: np.ndarray | None = None
+) -> Figure | None:
     """Both curves, from `[N, J]`. Of many classes, only those with the lowest areas are named."""
-    mixed = mixed_classes(present).tolist()
+    mixed = of_mixed_classes(present, scores, known)
     if not mixed or not np.isfinite(scores).all():
         return None
-    counts = {k: ranked_counts(present[:, k], scores[:, k]) for k in mixed}
+    counts = {k: ranked_counts(*mixed[k]) for k in mixed}
     rates = {k: [np.append(0, x / x[-1]) for x in both] for k, both in counts.items()}
     areas = {k: np.trapezoid(y, x) for k, (y, x) in rates.items()}
     named = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_NAMED])
@@ -26,7 +28,7 @@ def of_each_class(present: np.ndarray, scores: np.ndarray, names: Sequence[str])
     for k in mixed:
         (hits, misses), (recall, false_rate) = counts[k], rates[k]
         precision = np.append(1, hits / (hits + misses))
-        average = average_precision(present[:, k], scores[:, k])
+        average = average_precision(*mixed[k])
         for axes, x, y, area, steps in [
             (roc, false_rate, recall, areas[k], "default"),
             (precise, recall, precision, average, "steps-pre"),

@@ -9,7 +9,7 @@ from capsjax.data.examples import labels_of
 from capsjax.inference import Run
 from capsjax.routing import Trace
 from capsjax.tasks import Predictions
-from capsjax.tasks.classification import presence
+from capsjax.tasks.classification import known_in, presence
 
 _SHOWN = 10
 _TRACED_ITERATIONS = 5
@@ -43,7 +43,9 @@ def draw_outcomes(gallery: Gallery, run: Run, kept: Predictions) -> None:
             "Test examples by their true and predicted class: right in blue, and wrong in red."
         )
         gallery.add("confusion", plots.confusion(matrix, names), caption)
-    if figure := curves.of_each_class(presence(labels, len(names)), scores, names):
+    if figure := curves.of_each_class(
+        presence(labels, len(names)), scores, names, known_in(labels)
+    ):
         caption = "Each class against the rest, over all thresholds, with the area under its curve."
         gallery.add("roc_and_precision", figure, caption)
 

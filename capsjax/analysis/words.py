@@ -23,7 +23,7 @@ def words_of_each_class(run: Run, examples: Examples) -> list[dict[str, Any]]:
     input, labels, rows = run.input, labels_of(examples), []
     assert isinstance(input, TextInput)
     for label, name in enumerate(run.class_names[: min(_MOST_CLASSES, run.task.capsules)]):
-        members = np.flatnonzero(labels[:, label] if labels.ndim > 1 else labels == label)
+        members = np.flatnonzero(labels[:, label] > 0 if labels.ndim > 1 else labels == label)
         texts = examples.batch(members[:_TEXTS_OF_A_CLASS])["image"]
         losses: dict[str, float] = collections.defaultdict(float)
         for tokens in texts:

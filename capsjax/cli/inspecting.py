@@ -101,7 +101,8 @@ def _sheet(plan: Plan) -> bytes:
 def _rows(targets: np.ndarray, names: tuple[str, ...], by_class: bool) -> dict[Any, np.ndarray]:
     """The examples of each row, by its class's name or else by its number."""
     if by_class and targets.shape[1:] in ((), (len(names),)):
-        members = (targets[:, k] if targets.ndim > 1 else targets == k for k in range(_MOST_ROWS))
+        are_rows = targets.ndim > 1
+        members = (targets[:, k] > 0 if are_rows else targets == k for k in range(_MOST_ROWS))
         rows = {name: np.flatnonzero(x)[:_COLUMNS] for name, x in zip(names, members, strict=False)}
         return {name: row for name, row in rows.items() if len(row)}
     spread = np.linspace(0, len(targets) - 1, min(len(targets), 4 * _COLUMNS)).astype(int)

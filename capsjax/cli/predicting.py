@@ -20,6 +20,7 @@ from capsjax.data.own import SourceConfig
 from capsjax.data.readers.walking import files_below
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Ensemble, Run, load, load_pretrained
+from capsjax.inference.batches import listed_in
 from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.splits import CHOICES
 from capsjax.storage.files import as_path
@@ -85,7 +86,7 @@ class EvaluateConfig(TrainedConfig):
 
 
 def predict(config: PredictConfig, paths: list[str]) -> None:
-    """Gives a run's answers for files, folders of them, arrays, and tables of text."""
+    """Gives a run's answers for files, folders of them, arrays, and the rows of tables."""
     run = config.load()
     if not paths:
         raise CapsjaxError("Name the files or folders to predict, after the flags.")
@@ -108,10 +109,7 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
         cells = (
             task.columns({k: x[row] for k, x in predictions.items()}) for row in range(len(names))
         )
-        new = [
-            {"path": name} | {"predicted_path" if k == "path" else k: x for k, x in own.items()}
-            for name, own in zip(names, cells, strict=True)
-        ]
+        new = list(map(_row, names, cells))
         if config.poses or config.reconstructions:
             _add_capsules(run, config, predictions, new, len(rows), drawings)
         rows += new
@@ -163,15 +161,24 @@ def _predict_masks(
         for (name,), examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
             prediction = {key: x[0] for key, x in run.predictions(examples).items()}
             written = folder.write(name, *task.as_file(prediction, folder.source_of(name)))
-            rows.append({"path": name, **written, **task.columns(prediction)})
+            rows.append(_row(name, {**written, **task.columns(prediction)}))
     finally:
         if rows:
             outputs.write({folder.table: _as_csv(rows)})
     say(f"Wrote {counted(len(rows), 'mask')} to {folder.folder}, and their sizes to {folder.table}")
 
 
+def _row(name: str, answers: dict[str, Any]) -> dict[str, Any]:
+    """An example's name, the cells that identify it in its table, and its answers."""
+    answers = {"predicted_path" if k == "path" else k: x for k, x in answers.items()}
+    given = getattr(name, "identifiers", {}).items()
+    identifiers = {f"given_{k}" if k in ("path", *answers) else k: x for k, x in given}
+    return {"path": name, **identifiers, **answers}
+
+
 def _linked_files(paths: list[str], run: Run) -> Iterator[epath.Path]:
-    """The examples that the folders among `paths` hold only as links to files elsewhere."""
+    """The examples that tables among `paths` list, or that folders hold only as links."""
+    yield from listed_in(paths, run.input)
     for folder in (as_path(x) for x in paths if os.path.isdir(x)):
         inside = os.path.join(os.path.realpath(folder), "")
         files = files_below(folder, run.input.file_type)
@@ -216,8 +223,9 @@ def _add_capsules(
 def _as_csv(rows: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, rows[0]))
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    writer.writerow(map(_cell, titles))
+    writer.writerows([_cell(row.get(title, "")) for title in titles] for row in rows)
     return text.getvalue().encode(errors="surrogateescape")
 
 

@@ -91,6 +91,8 @@ class Labelled:
         sources: the examples' files, once `inputs` no longer tells them.
         groups: for each example, the name of its patient or the like, if the data tell it.
         label_values: for labels that were given in Python, the user's own value for each class.
+        unknown: for each example, the classes that it may or may not have, if any example has such.
+        decimal: the decimal mark of labels that could have either, if anything tells it.
     """
 
     inputs: Files | np.ndarray
@@ -102,11 +104,13 @@ class Labelled:
     sources: Sequence[Any] = ()
     groups: Sequence[str] = ()
     label_values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    unknown: Sequence[tuple[str, ...]] = ()
+    decimal: str | None = None
 
     @property
     def is_multi_label(self) -> bool:
-        """Whether any example has other than one label."""
-        return any(len(names) != 1 for names in self.labels)
+        """Whether any example has other than one label, or may have."""
+        return any(self.unknown) or any(len(names) != 1 for names in self.labels)
 
     def where(self, split: str) -> np.ndarray:
         """The indices of a split's examples."""
@@ -119,7 +123,7 @@ class Labelled:
             inputs = Files([inputs.items[k] for k in indices], inputs.open)
         else:
             inputs = inputs[indices]
-        lists = {name: getattr(self, name) for name in ("labels", "splits", "sources", "groups")}
+        lists = {x: getattr(self, x) for x in ("labels", "splits", "sources", "groups", "unknown")}
         chosen: Any = {name: [x[k] for k in indices] if len(x) else x for name, x in lists.items()}
         return dataclasses.replace(self, inputs=inputs, **chosen)
 
@@ -150,7 +154,7 @@ class Labelled:
         return str(items[index]) if items else f"example {index}"
 
     def targets(self, class_names: Sequence[str], multi_label: bool) -> np.ndarray:
-        """Indices `[N]` into `class_names`, or multi-hot rows `[N, J]`."""
+        """Indices `[N]` into `class_names`, or multi-hot rows `[N, J]` with −1 where unknown."""
         numbers = {name: index for index, name in enumerate(class_names)}
         if unknown := {name for names in self.labels for name in names} - numbers.keys():
             raise CapsjaxError(
@@ -159,7 +163,10 @@ class Labelled:
             )
         if not multi_label:
             return np.array([numbers[name] for (name,) in self.labels], np.int32)
-        rows = np.zeros((len(self.labels), len(class_names)), np.uint8)
+        shape = len(self.labels), len(class_names)
+        rows = np.zeros(shape, np.int8 if any(self.unknown) else np.uint8)
+        for row, names in zip(rows, self.unknown, strict=False):
+            row[[numbers[name] for name in names if name in numbers]] = -1 if names else 0
         for row, names in zip(rows, self.labels, strict=True):
             row[[numbers[name] for name in names]] = 1
         return rows

@@ -10,12 +10,12 @@ from PIL import Image
 
 from capsjax.console import counted
 from capsjax.data.labelled import IMAGES, Account, Files, FileType, Found, Labelled
-from capsjax.data.readers import arrays, cells, frames, objects, values
+from capsjax.data.readers import arrays, cells, frames, inline, objects, values
 from capsjax.data.readers.objects import COLOURS, SOURCE, is_pandas
 from capsjax.data.readers.options import NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
-_OF_FRAMES = ("label_column", "text_column", "input_columns", "split_column")
+_OF_FRAMES = ("label_column", "text_column", "input_columns", "categories", "split_column")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +65,8 @@ def read(given: InMemory, kind: FileType, options: Options) -> Found:
         if not is_frame:
             return named
         places = [f"the DataFrame, row {k}" for k in kept]
-        return cells.merged(named, named.labels, places, options)  # it may have a row a label
+        exact = options._replace(missing_labels=options.missing_labels or ())
+        return cells.merged(named, named.labels, places, exact)  # it may have a row a label
 
     return Found(labelled.not_reading("encoding"), as_classes)
 
@@ -83,7 +84,7 @@ def unlabelled(
     data = [data] if is_one else _as_row(data, options, data)
     if is_pandas(data, "DataFrame") and len(data):
         data = frames.unlabelled(data, kind, options, shape)
-    examples = objects.examples_of(data, kind, options)
+    examples = objects.examples_of(_joined_texts(data), kind, options)
     if not len(examples):
         return np.zeros(0, object) if is_text else np.zeros((0, *shape), _type_of(data))
     if isinstance(examples, Files) or is_text:
@@ -138,7 +139,8 @@ def _length(given: Any, name: str) -> int:
 def _examples(data: Any, labels: values.Labels, kind: FileType, options: Options) -> Labelled:
     first = labels.rows[0]
     masks = (len(labels.rows), *first.shape) if isinstance(first, np.ndarray) else ()
-    examples, layout = objects.stored(objects.examples_of(data, kind, options), options, masks)
+    found = objects.examples_of(_joined_texts(data), kind, options)
+    examples, layout = objects.stored(found, options, masks)
     what = "an array" if layout else "a list of texts"
     what = f"a list of {kind.noun}s" if isinstance(examples, Files) else what
     told = {"group_column": options.group_column or NO_COLUMN}
@@ -146,11 +148,21 @@ def _examples(data: Any, labels: values.Labels, kind: FileType, options: Options
     return Labelled(examples, (), ["train"] * len(examples), layout=layout, account=account)
 
 
+def _joined_texts(data: Any) -> Any:
+    """A list of pairs of texts, as a table's two columns would be read."""
+    are_pairs = isinstance(data, list) and all(
+        isinstance(x, tuple) and all(isinstance(text, str) for text in x) for x in data
+    )
+    return list(map(inline.BETWEEN_TEXTS.join, data)) if are_pairs else data
+
+
 def _as_row(data: Any, options: Options, otherwise: Any) -> Any:
     """A DataFrame of one row, if `data` is a Series whose index names columns and not examples."""
     names = {x for x in data.index if isinstance(x, str)} if is_pandas(data, "Series") else set()
     wanted = options.named_inputs
-    is_a_row = names & {*wanted, options.text_column} or (names and len(wanted) > 1)
+    is_a_row = names & {*wanted, options.text_column, *str(options.text_column).split(",")} or (
+        names and len(wanted) > 1
+    )
     return data.to_frame().T.infer_objects() if is_a_row else otherwise
 
 

@@ -12,7 +12,7 @@ from capsjax.console import counted, warn
 from capsjax.data import memory, tfds
 from capsjax.data.catalog import DATASETS
 from capsjax.data.labelled import BLANK, IMAGES, Account, FileType, Found, Labelled, listed
-from capsjax.data.numbers import is_number
+from capsjax.data.numbers import amount
 from capsjax.data.readers import arrays, layouts, names, prepared
 from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, OF_TABLES_OR_ARRAYS, Options
 from capsjax.data.sources import DataConfig, LocationConfig, load_dataset
@@ -44,7 +44,16 @@ class SourceConfig(LocationConfig):
     exact_labels: bool = option(False, "Take spellings such as Cat and cat as different classes.")
     input_columns: tuple[str, ...] | None = option(
         None,
-        f"The columns of numbers to learn from, or {ALL_COLUMNS[0]}. By default no identifiers.",
+        f"The columns to learn from, or {ALL_COLUMNS[0]} of numbers. By default no identifiers.",
+    )
+    categories: tuple[str, ...] | None = option(
+        None, "The inputs that columns of words give, as COLUMN=VALUE. By default every value."
+    )
+    decimal: str | None = option(
+        None, "A table's decimal mark, if it cannot be told.", choices=(".", ","), identity=False
+    )
+    tidy_tables: bool = option(
+        True, "Mend stray quotes, leave out totals and notes, and read lists and merged cells."
     )
     layout: str | None = option(
         None,
@@ -66,7 +75,7 @@ class SourceConfig(LocationConfig):
     split_column: str | None = option(
         None, f"The column or array with each example's split, or {NO_COLUMN}."
     )
-    text_column: str | None = option(None, "The column with the examples, if they are text.")
+    text_column: str | None = option(None, "The column of text, or several with commas.")
     group_column: str | None = option(
         None,
         "The column or array with each example's patient or the like, whom no split then parts, "
@@ -140,9 +149,8 @@ def find_examples(
     options = options or config.reading()
     if given:  # nobody has typed these labels, so they are exact
         missing = tuple(label or BLANK for label in options.missing_labels or ())
-        options = options._replace(missing_labels=missing, exact_labels=True)
-        found = memory.read(given, kind, options)
-        options = options._replace(class_names=())
+        found = memory.read(given, kind, options._replace(exact_labels=True))
+        options = options._replace(missing_labels=missing, exact_labels=True, class_names=())
     else:
         found = _find(config, kind, options)
         if config.dataset != OWN:  # its makers have named its classes with care
@@ -178,7 +186,7 @@ def _amounts(labelled: Labelled, options: Options) -> Labelled:
     """For a task without classes: less the examples that have an ignored label or lack a number."""
     written = {cell for label in labelled.labels for cell in _cells_of(label)}
     cells = {names.plain(cell) or BLANK for cell in written}
-    missing = names.missing_among(cells, options) if any(map(is_number, cells)) else ()
+    missing = names.missing_among(cells, options) if any(map(amount, cells)) else ()
     labelled = labelled.not_reading("exact_labels", "label_separators")
     if cells:
         labelled = labelled.telling(missing_labels=missing)
@@ -204,7 +212,9 @@ def _classes(labelled: Labelled, options: Options) -> Labelled:
         others = f"the spellings {listed(same)}, which are read as {listed(set(same.values()))}"
         labelled = dataclasses.replace(labelled, labels=labels, class_names=class_names)
         labelled = labelled.passing_over(others)
-    return _without(labelled.telling(missing_labels=missing), ignored, set(missing), whole=False)
+    told = dict.fromkeys((*labelled.account.settings.get("missing_labels", ()), *missing))
+    labelled = labelled.telling(missing_labels=tuple(told))
+    return _without(labelled, ignored, set(missing), whole=False)
 
 
 def _without(labelled: Labelled, ignored: set[str], missing: set[str], whole: bool) -> Labelled:

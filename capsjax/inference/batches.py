@@ -1,8 +1,9 @@
 """Files, folders and data in Python as a run's stored examples."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from capsjax.console import warn
 from capsjax.data.labelled import Files, FileType
 from capsjax.data.memory import unlabelled
 from capsjax.data.readers import archives, table
+from capsjax.data.readers import unlabelled as tables
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, passed_over
 from capsjax.errors import CapsjaxError
@@ -20,6 +22,20 @@ from capsjax.storage.files import as_path
 
 BATCH_SIZE = 128
 _ARRAYS = FileType("array", archives.is_array_file, lambda path: None)
+_TABLES = FileType("table", tables.is_of_examples, lambda path: None)
+
+
+class Name(str):
+    """What an example is called, with the cells that identify its row if it is from a table."""
+
+    identifiers: Mapping[str, str]
+
+    @classmethod
+    def of(cls, name: str, identifiers: Mapping[str, str]) -> "Name":
+        """It is the string `name` to all who ask no more."""
+        named = cls(name)
+        named.identifiers = identifiers
+        return named
 
 
 def stored_examples(data: Any, input: Input, options: Options) -> Any:
@@ -80,11 +96,28 @@ def _examples_in(
 ) -> Iterator[tuple[str, np.ndarray]]:
     if archives.is_array_file(path):
         examples = archives.read_inputs(path, options.layout, input.accepted_shape)
-        names = [f"{name}[{index}]" for index in range(len(examples))]
-    else:
-        examples, lines = table.read_inputs(path, options, is_text=len(input.accepted_shape) == 1)
-        names = [f"{name}:{line}" for line in lines]
-    return zip(names, input.conformed(examples), strict=True)
+        names = (f"{name}[{index}]" for index in range(len(examples)))
+        yield from zip(names, input.conformed(examples), strict=True)
+        return
+    for rows in tables.read(path, input.file_type, options, len(input.accepted_shape) == 1):
+        if isinstance(files := rows.examples, Files):
+            for index, example in input.read(files, options.skip_unreadable):
+                place = str(files.items[index]).removeprefix(f"{path.parent}/")
+                place = os.path.join(os.path.dirname(name), place)
+                yield Name.of(place, rows.identifiers[index]), example
+        else:
+            each = zip(rows.places, rows.identifiers, input.conformed(files), strict=True)
+            yield from ((Name.of(f"{name}:{place}", x), example) for place, x, example in each)
+
+
+def listed_in(paths: Sequence[str], input: Input) -> Iterator[epath.Path]:
+    """The files that the tables among `paths` name."""
+    kind, options = input.file_type, Options(skip_unreadable=True)
+    for path in map(as_path, paths):
+        if path.suffix.lower() in table.SUFFIXES and len(input.accepted_shape) > 1:
+            with contextlib.suppress(CapsjaxError):  # the prediction itself says what is wrong
+                for rows in tables.read(path, kind, options, is_text=False):
+                    yield from rows.examples.items if isinstance(rows.examples, Files) else ()
 
 
 def _files(given: str, kind: FileType) -> list[tuple[str, epath.Path]]:
@@ -93,7 +126,7 @@ def _files(given: str, kind: FileType) -> list[tuple[str, epath.Path]]:
         raise CapsjaxError(f"{given} does not exist.")
     if not path.is_dir() or kind.matches(path):
         return [(given, path)]
-    found = list(files_below(path, kind)) or list(files_below(path, _ARRAYS))
+    found = next(filter(None, (list(files_below(path, x)) for x in (kind, _ARRAYS, _TABLES))), [])
     if not found:
         raise CapsjaxError(f"This run takes {kind.noun}s, and {given} holds none.")
     if unused := passed_over(path, found, kind):

@@ -281,7 +281,8 @@ class Run:
 
     def _reading(self, skip_unreadable: bool = False) -> Options:
         trained = SourceConfig.from_dict(self.config)
-        how = {name: getattr(trained, name) for name in ("layout", "text_column", "input_columns")}
+        names = ("layout", "text_column", "input_columns", "categories", "decimal", "tidy_tables")
+        how = {name: getattr(trained, name) for name in names}
         return Options(**how, skip_unreadable=skip_unreadable)
 
     @property

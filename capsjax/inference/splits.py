@@ -33,7 +33,7 @@ CHOICES = (*SPLITS, "all")
 # Flags that say how to read the data. Unless they are given again, those of training hold.
 _AS_IN_TRAINING = (
     *("layout", "label_separators", "missing_labels", "exact_labels", "ignore_labels"),
-    *("folders", "text_column", "input_columns"),
+    *("folders", "text_column", "input_columns", "categories", "decimal", "tidy_tables"),
 )
 
 

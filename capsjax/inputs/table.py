@@ -111,7 +111,10 @@ class TableInput(Input):
         return jnp.clip(0.5 + deviations * (0.5 / _MOST_DEVIATIONS), 0, 1)
 
     def export_notes(self) -> dict[str, Any]:
-        order = "A channel for each of the run's `input_columns`, in order, and NaN where missing."
+        order = (
+            "A channel for each of the run's `input_columns`, in order, and NaN where missing. A "
+            "column of words has a channel of 0 or 1 for each of its `categories`."
+        )
         return super().export_notes() | {"rows": order}
 
     @classmethod

@@ -19,19 +19,22 @@ from capsjax.console import counted, warn
 from capsjax.data import AugmentationConfig, Examples, Preprocessing
 from capsjax.data.decoding import Decoded, checksums_of
 from capsjax.data.examples import checksum_of
+from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.own import OwnDataConfig
+from capsjax.data.readers.inline import BETWEEN_TEXTS
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.registry import fact
 
 PADDING, UNKNOWN = 0, 1
-_LONGEST_DEFAULT, _SHORTEST = 256, 8
+_LONGEST_DEFAULT, _SHORTEST, _MOST_PADDING = 256, 8, 4096
 # SentencePiece skips a long text, and before 0.2.3 a word of 65,536 letters aborts the process.
 _LONGEST_PASSAGE = 4096
 _TO_TOKENS = (
     "Normalise a text by NFKC, fold its case, and join its words by single spaces. Encode it with "
-    "SentencePiece, whose model is `tokenizer` in base64. Cut it, or pad it with 0."
+    "SentencePiece, whose model is `tokenizer` in base64. Cut it, or pad it with 0. Join the "
+    f"texts of several columns by '{BETWEEN_TEXTS}', and cut the longest of them first."
 )
 
 
@@ -77,7 +80,8 @@ class TextInput(Input):
         """Strings, or their tokens."""
         (length,) = self.scale.image_shape
         if examples.dtype.kind in "OU" and examples.ndim < 2:
-            return _padded(self._tokens(np.ravel(examples).tolist()), length)
+            texts = np.ravel(examples).tolist()
+            return self._padded(texts, self._tokens(texts), length)
         if examples.dtype.kind not in "iu" or examples.shape[1:] != (length,):
             raise CapsjaxError(f"This run takes strings, or their tokens [N, {length}].")
         return examples
@@ -106,7 +110,8 @@ class TextInput(Input):
         tokens = input._tokens(list(texts))
         lengths = np.array([len(tokens[k]) for k in train])
         usual = int(np.clip(np.quantile(lengths, 0.99), _SHORTEST, _LONGEST_DEFAULT))
-        stored = _padded(tokens, self.text_length or usual)
+        _check_length(self.text_length or usual, tokens)
+        stored = input._padded(texts, tokens, self.text_length or usual)
         facts = {
             "tokenizer": input.tokenizer,
             "cut_share": np.mean(lengths > stored.shape[1]).item(),
@@ -166,6 +171,30 @@ class TextInput(Input):
     def _tokens(self, texts: list[str]) -> list[list[int]]:
         return self._model.encode([_normalised(text) for text in texts])
 
+    def _padded(self, texts: Sequence[str], tokens: list[list[int]], length: int) -> np.ndarray:
+        rows = np.full((len(tokens), length), PADDING, np.int32)
+        for row, text, each in zip(rows, texts, tokens, strict=True):
+            if len(each) > length and BETWEEN_TEXTS in text:  # a long first text must leave room
+                parts = self._tokens(re.split(f"(?={BETWEEN_TEXTS})", text))
+                places = np.concatenate([np.arange(len(part)) for part in parts])
+                each = np.concatenate(parts)[np.sort(places.argsort(stable=True)[:length])].tolist()
+            row[: len(each)] = each[:length]
+        return rows
+
+
+def _check_length(length: int, tokens: list[list[int]]) -> None:
+    longest, most = max(map(len, tokens)), spare_bytes() // (4 * len(tokens))
+    if length > longest + _MOST_PADDING:
+        raise CapsjaxError(
+            f"--text_length={length} would be mostly padding, as the longest text has {longest:,} "
+            f"tokens. Pass --text_length={longest} to cut none."
+        )
+    if length > most:
+        raise CapsjaxError(
+            f"{counted(len(tokens), 'text')} of {length:,} tokens take more memory than this "
+            f"machine can spare. Pass a --text_length below {most}."
+        )
+
 
 def _doubt_empty(texts: np.ndarray) -> None:
     if empty := [k for k, text in enumerate(texts) if not text]:
@@ -208,10 +237,3 @@ def _trained(texts: Sequence[str], vocabulary: int) -> str:
 def _passages(text: str) -> list[str]:
     """A normalised text in short parts, which end at spaces where it has any."""
     return re.findall(rf"(?=\S).{{1,{_LONGEST_PASSAGE}}}(?= |$)|\S{{{_LONGEST_PASSAGE}}}", text)
-
-
-def _padded(tokens: list[list[int]], length: int) -> np.ndarray:
-    rows = np.full((len(tokens), length), PADDING, np.int32)
-    for row, each in zip(rows, tokens, strict=True):
-        row[: len(each)] = each[:length]
-    return rows

@@ -93,7 +93,7 @@ def _classes(targets: np.ndarray, names: tuple[str, ...]) -> str:
     "2, with their training examples: 'cat' 1, 'dog' 2"
     """
     if targets.shape[1:] == (len(names),):
-        counts, rule = targets.sum(0), ", any number of them to an example"
+        counts, rule = (targets > 0).sum(0), ", any number of them to an example"
     elif targets.ndim == 1 and targets.dtype.kind in "iu":
         counts, rule = np.bincount(targets, minlength=len(names)), ""
     else:  # a plugin's own kind of target

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from capsjax.config import Settings
 from capsjax.console import say, warn
+from capsjax.data.own import SourceConfig
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
 from capsjax.models import MODELS, NetworkConfig
@@ -27,7 +28,15 @@ def inherited_settings(source: Run) -> Settings:
     network = NetworkConfig.from_dict(source.config).to_dict()
     del network["multi_label"]
     change = {"crop": source.preprocessing.crop, "standardize": source.preprocessing.standardize}
-    return {**network, **source.input.shape_settings(), **change}
+    return {**network, **source.input.shape_settings(), **change, **_columns_of(source)}
+
+
+def _columns_of(source: Run) -> Settings:
+    """Its first layer knows a table's columns by their order, so they are found by their names."""
+    names = SourceConfig.from_dict(source.config).reading().named_inputs
+    if all(name.isdigit() for name in names):  # or it had no names for them
+        return {}
+    return {"input_columns": names, "categories": source.config.get("categories")}
 
 
 def continuing(task: Task, source: Run, config: Recipe, class_names: Sequence[str]) -> Task:

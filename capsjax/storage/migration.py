@@ -35,6 +35,8 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "missing_labels": [],
         "exact_labels": True,
         "input_columns": ["all"],
+        "categories": None,
+        "tidy_tables": False,
         "resize": "stretch",
     },
     "backbone": {"backbone_preprocessing": "data"},

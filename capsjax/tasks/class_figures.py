@@ -1,6 +1,7 @@
 """The figures of a classifier on a whole split, and each example's influence on them.
 
 The arguments are `[N, J]`: which classes are `present`, which are `predicted`, and the `scores`.
+If only some labels are `known`, the others are neither present nor predicted, and count nowhere.
 """
 
 from typing import Any
@@ -9,42 +10,63 @@ import numpy as np
 
 from capsjax.tasks.influence import Influence
 
+_MOST_GUESSES = 50
 
-def figures(present: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+
+def figures(
+    present: np.ndarray, predicted: np.ndarray, scores: np.ndarray, known: np.ndarray | None = None
+) -> dict[str, Any]:
     """Those of `_influences`, the average precision, and the accuracy of the commonest answer."""
-    found: dict[str, Any] = _influences(present, predicted, scores)
+    found: dict[str, Any] = _influences(present, predicted, scores, known)
     if "auc" in found:
-        each = [average_precision(present[:, k], scores[:, k]) for k in mixed_classes(present)]
+        each = [average_precision(*x) for x in of_mixed_classes(present, scores, known).values()]
         found["average_precision"] = float(np.mean(each))
-    answers = np.unique(np.packbits(present, 1), axis=0, return_counts=True)[1]
-    return found | {"majority_accuracy": float(answers.max() / len(present))}
+    return found | {"majority_accuracy": best_guess(present, known)}
+
+
+def best_guess(
+    present: np.ndarray, known: np.ndarray | None, weights: np.ndarray | None = None
+) -> float:
+    """The accuracy of giving every example the same answer: the best of the commonest ones."""
+    packed = np.packbits(present, 1)
+    answers, places = np.unique(packed, axis=0, return_inverse=True)
+    shares = np.bincount(places.ravel(), weights)
+    if known is None:
+        return float(shares.max() / shares.sum())
+    guesses, counts = answers[np.argsort(-shares)[:_MOST_GUESSES]], np.packbits(known, 1)
+    return max(float(np.average(~((x ^ packed) & counts).any(1), weights=weights)) for x in guesses)
 
 
 def _influences(
-    present: np.ndarray, predicted: np.ndarray, scores: np.ndarray
+    present: np.ndarray, predicted: np.ndarray, scores: np.ndarray, known: np.ndarray | None = None
 ) -> dict[str, Influence]:
     """Means over the classes that some example has. A figure that has no meaning is left out.
 
     Balanced accuracy is the mean recall. If examples may have any number of labels, it is the mean
     of recall and specificity, as naming every class would otherwise be perfect.
     """
-    found, held, mixed = {}, present.any(0), mixed_classes(present)
+    absent = ~present if known is None else known & ~present
+    found, held, mixed = {}, present.any(0), np.flatnonzero(present.any(0) & absent.any(0))
     right = present == predicted
-    if (present.sum(1) == 1).all():
+    if known is None and (present.sum(1) == 1).all():
         found["balanced_accuracy"] = _of_means(right[:, held], present[:, held])
     elif len(mixed):
-        sides = (present[:, mixed], ~present[:, mixed])
+        sides = (present[:, mixed], absent[:, mixed])
         found["balanced_accuracy"] = Influence.mean([_of_means(right[:, mixed], x) for x in sides])
     if held.any():
         found["macro_f1"] = _of_f1(present[:, held], predicted[:, held])
     if len(mixed) and np.isfinite(scores).all():
-        found["auc"] = _of_auc(present[:, mixed], scores[:, mixed])
+        found["auc"] = _of_auc(present[:, mixed], absent[:, mixed], scores[:, mixed])
     return found
 
 
-def mixed_classes(present: np.ndarray) -> np.ndarray:
-    """Those that some examples have and some lack. Only they have an ROC curve."""
-    return np.flatnonzero(present.any(0) & ~present.all(0))
+def of_mixed_classes(
+    present: np.ndarray, scores: np.ndarray, known: np.ndarray | None = None
+) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """The known labels and their scores, for each class that some examples have and some lack."""
+    masks = np.ones_like(present, bool) if known is None else known
+    each = {k: (present[mask, k], scores[mask, k]) for k, mask in enumerate(masks.T)}
+    return {k: both for k, both in each.items() if both[0].any() and not both[0].all()}
 
 
 def rows(names: tuple[str, ...], present: np.ndarray, predicted: np.ndarray) -> list[dict]:
@@ -88,15 +110,17 @@ def _of_f1(present: np.ndarray, predicted: np.ndarray) -> Influence:
     return Influence(float(f1.mean()), *parts, float(bias))  # type: ignore[call-arg]
 
 
-def _of_auc(present: np.ndarray, scores: np.ndarray) -> Influence:
+def _of_auc(present: np.ndarray, absent: np.ndarray, scores: np.ndarray) -> Influence:
     """DeLong's: each example is placed among those of the other side, by Mann and Whitney's U."""
-    placements = np.empty(scores.shape)
-    for true, column, placed in zip(present.T, scores.T, placements.T, strict=True):
-        for side, signed in ((true, column), (~true, -column)):
-            others = np.sort(signed[~side])
+    placements = np.zeros(scores.shape)
+    for true, false, column, placed in zip(
+        present.T, absent.T, scores.T, placements.T, strict=True
+    ):
+        for side, other, signed in ((true, false, column), (false, true, -column)):
+            others = np.sort(signed[other])
             beaten = sum(np.searchsorted(others, signed[side], x) for x in ("left", "right"))
             placed[side] = beaten / (2 * len(others))
-    positive, negative = (_of_means(placements, side) for side in (present, ~present))
+    positive, negative = (_of_means(placements, side) for side in (present, absent))
     value, shifts, earned, falls, rises, _ = Influence.mean([positive, negative])
     # The two sides add up. But an example that goes badly is placed by chance, and so keeps half.
     return Influence(value, 2 * shifts, 2 * earned, falls, 2 * rises)

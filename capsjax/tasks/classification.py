@@ -109,6 +109,8 @@ class Prediction(_Arrays):
 class ClassificationTask(TaskKind):
     """Targets are class numbers `[N]` or multi-hot rows `[N, J]`.
 
+    In rows of int8, −1 marks a label that is unknown. It counts in no loss and no figure.
+
     Attributes:
         threshold: if given, the classes that score above it are predicted. Otherwise an example
             with `k` labels is given the `k` classes that score highest.
@@ -144,7 +146,7 @@ class ClassificationTask(TaskKind):
 
     def fitted(self, dataset: Dataset) -> Self:
         labels = sampled_labels(dataset)
-        counts = np.unique(labels.sum(-1)).tolist() if labels.ndim > 1 else [1]
+        counts = np.unique((labels > 0).sum(-1)).tolist() if labels.ndim > 1 else [1]
         weights = self.settings.get("class_weights")
         return dataclasses.replace(
             self,
@@ -170,7 +172,7 @@ class ClassificationTask(TaskKind):
     def decide(self, scores: Any, targets: Any = None) -> Array:
         """Whether each class of `[..., J]` is predicted. Any `targets` tell only how many are."""
         several = targets is not None and targets.shape == scores.shape
-        count = targets.sum(-1, keepdims=True) if several else self.labels_per_example
+        count = (targets > 0).sum(-1, keepdims=True) if several else self.labels_per_example
         if self.threshold is not None:
             return scores > self.threshold
         if (several and self.labels_per_example == 1) or (targets is None and count is None):
@@ -179,11 +181,14 @@ class ClassificationTask(TaskKind):
 
     def losses(self, outputs: Classification, targets: Array, step: Array) -> dict[str, Array]:
         config, scores = LossConfig.from_dict(self.settings), outputs.scores.astype(jnp.float32)
-        present = multi_hot(targets, scores.shape).astype(jnp.float32)
+        present, known = multi_hot(targets, scores.shape).astype(jnp.float32), known_in(targets)
+        if known is not None:  # an absent class with so low a score costs nothing
+            present, scores = present * known, jnp.where(known, scores, -1)
         if outputs.logits is not None:
             logits = outputs.logits.astype(jnp.float32)
             if targets.ndim > 1:
-                return {"loss": optax.sigmoid_binary_cross_entropy(logits, present).sum(-1)}
+                each = optax.sigmoid_binary_cross_entropy(logits, present)
+                return {"loss": each.sum(-1, where=known)}
             return {"loss": optax.softmax_cross_entropy(logits, present)}
         if config.class_loss == "spread":
             progress = jnp.minimum(step / (config.spread_steps or _FEWEST_SPREAD_STEPS), 1)
@@ -196,6 +201,8 @@ class ClassificationTask(TaskKind):
     def metrics(self, predictions: Predictions, targets: Array) -> dict[str, Array]:
         predicted = self.decide(predictions["scores"], targets)
         present = multi_hot(targets, predicted.shape) > 0
+        if (known := known_in(targets)) is not None:
+            predicted &= known
         metrics = {"accuracy": jnp.all(predicted == present, -1).astype(jnp.float32)}
         if self.threshold is not None:
             either = predicted.sum(-1) + present.sum(-1)
@@ -210,6 +217,7 @@ class ClassificationTask(TaskKind):
         if self.class_weights is None:
             return None
         present = multi_hot(targets, (len(targets), len(self.class_weights))).astype(jnp.float32)
+        present = jnp.maximum(present, 0)
         counts = present.sum(-1)
         return jnp.where(counts > 0, present @ jnp.array(self.class_weights) / counts, 1)
 
@@ -219,10 +227,11 @@ class ClassificationTask(TaskKind):
     def figures(self, kept: Predictions) -> dict[str, Any]:
         if (present := _present_in(kept)) is None:
             return {}
-        scores = kept["scores"]
-        outcomes = present, np.asarray(self.decide(scores, kept["targets"]))
+        scores, known = kept["scores"], known_in(kept["targets"])
+        predicted = np.asarray(self.decide(scores, kept["targets"]))
+        outcomes = present, predicted if known is None else predicted & known
         return {
-            **class_figures.figures(*outcomes, scores),
+            **class_figures.figures(*outcomes, scores, known),
             "classes": class_figures.rows(self.class_names, *outcomes),
         }
 
@@ -230,6 +239,8 @@ class ClassificationTask(TaskKind):
         """The `calibration` that suits what was `kept` of held-out examples."""
         if (present := _present_in(kept)) is None or not np.isfinite(kept["scores"]).all():
             return None
+        if (known := known_in(kept["targets"])) is not None:
+            return Calibration.learnt(kept["scores"][known, None], present[known, None], True)
         return Calibration.learnt(kept["scores"], present, self.has_several)
 
     def answers(self, predictions: Predictions) -> Prediction:
@@ -271,6 +282,11 @@ def presence(targets: np.ndarray, classes: int) -> np.ndarray:
     return targets > 0 if targets.ndim > 1 else targets[:, None] == np.arange(classes)
 
 
+def known_in(targets: Any) -> Any:
+    """`[N, J]`, false where a label is unknown. None if these targets cannot have such."""
+    return targets >= 0 if targets.ndim > 1 and targets.dtype == np.int8 else None
+
+
 def _present_in(kept: Predictions) -> np.ndarray | None:
     """None for a subclass with targets of its own sort."""
     scores, targets = kept["scores"], kept.get("targets")
@@ -293,7 +309,7 @@ def sampled_labels(dataset: Dataset) -> np.ndarray:
 
 def _counts(dataset: Dataset, names: tuple[str, ...]) -> np.ndarray:
     labels = labels_of(dataset.train)
-    return labels.sum(0) if labels.ndim > 1 else np.bincount(labels, minlength=len(names))
+    return (labels > 0).sum(0) if labels.ndim > 1 else np.bincount(labels, minlength=len(names))
 
 
 def class_weights_of(text: str, names: tuple[str, ...], counts: np.ndarray) -> tuple[float, ...]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from capsjax.data import Dataset
-from capsjax.tasks.classification import ClassificationTask, LossConfig, sampled_labels
+from capsjax.tasks.class_figures import best_guess
+from capsjax.tasks.classification import ClassificationTask, LossConfig, known_in, sampled_labels
 
 _FEWEST_STEPS = 30
 
@@ -21,6 +22,8 @@ def diagnosis(
     answers = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     shares = np.bincount(answers, None if weights is None else np.asarray(weights))
     chance, classes = shares.max() / shares.sum(), len(dataset.class_names)
+    if (known := known_in(labels)) is not None:
+        chance = best_guess(labels > 0, known, None if weights is None else np.asarray(weights))
 
     def diagnose(recent: Sequence[Mapping[str, float]]) -> str | None:
         later = recent[len(recent) // 2 :]

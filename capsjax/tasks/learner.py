@@ -25,7 +25,7 @@ from capsjax.routing import Routed
 from capsjax.tasks import reuse
 from capsjax.tasks.autoencoding import AutoencodingTask
 from capsjax.tasks.base import TASKS, Predictions, TaskKind, selectable
-from capsjax.tasks.classification import ClassificationTask
+from capsjax.tasks.classification import ClassificationTask, known_in
 from capsjax.tasks.diagnosis import diagnosis
 from capsjax.tasks.influence import numbers_in
 from capsjax.tasks.segmentation import SegmentationTask
@@ -117,10 +117,11 @@ class Learner:
         seen, targets = self.augmented(augmentation_keys, batch)
         batch = {**batch, "label": targets}
         mixed = mix(self.augmentation, augmentation_keys, seen)
+        drawn = targets if known_in(targets) is None else jnp.maximum(targets, 0)
         outputs, changed = across_devices(self.model, axis_name).apply(
             variables,
             self.preprocessing.normalized(mixed.inputs if self.augmentation.mixup else seen),
-            targets if isinstance(self.kind, ClassificationTask) else None,  # the capsules to draw
+            drawn if isinstance(self.kind, ClassificationTask) else None,  # the capsules to draw
             keys=model_keys,
             mutable=nn.DenyList(["params", "intermediates"]),
         )

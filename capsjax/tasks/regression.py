@@ -10,12 +10,12 @@ import numpy as np
 import optax
 from jax import Array
 
-from capsjax.config import Settings, option
+from capsjax.config import Settings
 from capsjax.console import warn
 from capsjax.data import AugmentationConfig, Dataset, Examples, labels_of, numbers
 from capsjax.data.examples import Batch
 from capsjax.data.labelled import Labelled
-from capsjax.data.quantities import MOST_NUMBERED_CLASSES, is_quantity
+from capsjax.data.quantities import MOST_NUMBERED_CLASSES, is_quantity, names_a_quantity
 from capsjax.data.ranges import in_words
 from capsjax.data.readers.columns import names_labels
 from capsjax.errors import CapsjaxError
@@ -26,6 +26,7 @@ from capsjax.tasks.base import ERROR, TASKS, Metric, Predictions, TaskKind, Task
 
 # A pose is shorter than 1, and moves freely only well within that.
 _DEVIATIONS_IN_A_UNIT, _LONGEST_READING = 5, 0.7
+_SMALLEST_SPREAD = 1 / numbers.LARGEST
 _MOVING = ("shift", "crop", "flip", "rotation", "zoom", "resized_crop", "elastic")
 
 
@@ -35,8 +36,15 @@ def are_amounts(labelled: Labelled) -> bool:
         return False
     cells = [str(cell) for row in labelled.labels for cell in np.ravel(row).tolist()]
     kinds = set(cells) - {""}
-    if kinds <= set(labelled.class_names) or sum(map(numbers.is_number, kinds)) < 0.8 * len(kinds):
+    if kinds <= set(labelled.class_names) or not numbers.are_amounts(kinds):
         return False
+    found = {cell: numbers.amount(cell) or (cell, "") for cell in kinds}
+    if sum(bool(unit) for _, unit in found.values()) > len(kinds) / 2:
+        # A few doses or sizes that come again and again are classes.
+        is_named = any(map(names_a_quantity, labelled.class_names)) or len(cells) < 2 * len(kinds)
+        return len(kinds) > (3 if is_named else MOST_NUMBERED_CLASSES)
+    cells = [found[cell][0] for cell in cells if cell]
+    kinds = set(cells)
     if fractions := [cell for cell in kinds if numbers.has_decimals(cell)]:
         return any("," not in cell for cell in fractions) or not _are_lists(kinds)
     if any(re.match(r"0\d", cell) for cell in kinds):
@@ -71,12 +79,6 @@ class RegressionTask(TaskKind):
 
     labels_are_classes: ClassVar[bool] = False
     reported: ClassVar = {"r2": Metric(True, (-math.inf, 1)), "mae": ERROR, "rmse": ERROR}
-    decimal: str | None = option(
-        None,
-        "The decimal mark of the labels, if it cannot be told.",
-        choices=(".", ","),
-        identity=False,
-    )
     offsets: tuple[float, ...] = fact((), is_traced=True)
     means: tuple[float, ...] = fact((), is_traced=True)
     deviations: tuple[float, ...] = fact((), is_traced=True)
@@ -84,6 +86,11 @@ class RegressionTask(TaskKind):
 
     def learnt_from(self, labelled: Labelled) -> Self:
         values = self._values(labelled)[labelled.where("train")]
+        if ((spreads := np.ptp(values, axis=0)) < _SMALLEST_SPREAD)[spreads > 0].any():
+            raise CapsjaxError(
+                f"The labels differ by less than {_SMALLEST_SPREAD:g}, which is the limit. Write "
+                "them in a smaller unit, or take their logarithms."
+            )
         names = self.class_names
         if len(names) != values.shape[1] or not isinstance(labelled.labels[0], tuple | np.ndarray):
             names = (
@@ -190,11 +197,18 @@ class RegressionTask(TaskKind):
             titles = [*labelled.class_names, *[""] * cells.shape[1]]
             sources = (f"the labels{f' of the column {x}' * bool(x)}" for x in titles)
             columns = zip(cells.astype(str).T.tolist(), sources, strict=False)
-            cells = np.array([numbers.parsed(*column, self.decimal) for column in columns]).T
+            decimal = self.settings.get("decimal") or labelled.decimal
+            decimal = labelled.decimal if labelled.decimal in (".", ",") else decimal
+            cells = np.array([numbers.parsed(*column, decimal) for column in columns]).T
         if len(bad := np.flatnonzero(~np.isfinite(cells).all(1))):
             raise CapsjaxError(
                 f"The label of {labelled.name_of(bad[0])} is NaN or infinite. Mend it, or leave "
                 "such examples out with --ignore_labels=nan,inf,-inf."
+            )
+        if len(huge := np.flatnonzero((np.abs(cells.astype(np.float64)) > numbers.LARGEST).any(1))):
+            raise CapsjaxError(
+                f"The label of {labelled.name_of(huge[0])} is beyond the limit of "
+                f"±{numbers.LARGEST:g}. Write the labels in a larger unit, or their logarithms."
             )
         return cells.astype(np.float64)
 

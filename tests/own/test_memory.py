@@ -218,8 +218,8 @@ def test_a_frame_is_read_as_its_file(tmp_path, labels):
     ours = classes(given, labels)
     np.testing.assert_array_equal(ours.inputs, theirs.inputs, strict=True)
     assert (ours.labels, ours.splits, ours.groups) == (theirs.labels, theirs.splits, theirs.groups)
-    assert ours.account.settings["input_columns"] == ("size", "count", "weight")
-    assert "'colour'" in ours.account.passed_over[0]
+    assert ours.account.settings["input_columns"] == ("size", "count", "weight", "colour")
+    assert "'seen'" in ours.account.passed_over[0]
     pd.testing.assert_frame_equal(given, frame())
 
 

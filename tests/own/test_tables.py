@@ -112,7 +112,7 @@ def test_the_user_names_a_column_that_cannot_be_guessed(tmp_path):
         ("path,label,split\na.png,cat,train\na.png,cat,test\n", "line 3: a.png needs one split"),
         (b"PK\x03\x04", "Save it as CSV"),
         ("", "is empty"),
-        ("path,label\n", "No row of"),
+        ("path,label\n", "no rows"),
     ],
 )
 def test_refusals_name_the_line(tmp_path, table, message):

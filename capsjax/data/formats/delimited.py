@@ -5,13 +5,13 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import charset_normalizer
 from etils import epath
 
 from capsjax.console import say, warn
+from capsjax.data.formats import quoting
 from capsjax.data.formats.raw import check_room, contents, size_of
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import reading
@@ -23,15 +23,17 @@ _SEPARATORS = ",;\t|"
 _SAMPLED_LINES = 500
 _LISTED = re.compile(r"([^,;\t|]+?\.[A-Za-z]\w{1,3}(\.gz)?) +(?=[^\s,;|])")
 _NUMBERS = re.compile(r" *[-+.\deE]+( +[-+.\deE]+)+\s*")
+_PREFIXED = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ?,)?")
 # Among more encodings than these, a short table cannot be told.
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Row(NamedTuple):
-    """The cells of a row, trimmed, and the line on which it ends."""
+    """The cells of a row, trimmed, the line on which it ends, and what separated them."""
 
     line: int
     cells: list[str]
+    separator: str = ""
 
     @property
     def are_keys(self) -> bool:
@@ -39,9 +41,16 @@ class Row(NamedTuple):
         return not self.line
 
 
-def read_rows(path: epath.Path, encoding: str | None = None, memory_mb: int = 0) -> list[Row]:
-    """The rows that hold anything. They may differ in length, as titles and notes do."""
+def read_rows(
+    path: epath.Path, encoding: str | None = None, memory_mb: int = 0, mends: bool = True
+) -> list[Row]:
+    """The rows that hold anything. They may differ in length, as titles and notes do.
+
+    Unless it `mends` them, a stray quote opens a cell that runs on to the next one.
+    """
     lines = lines_of(path, encoding, memory_mb)
+    if mends and path.suffix.lower() == ".txt" and (rows := _prefixed(lines)):
+        return rows
     for number, line in enumerate(lines, 1):
         if len(line) > MOST_COLUMNS and max(map(line.count, _SEPARATORS)) > MOST_COLUMNS:
             raise CapsjaxError(
@@ -50,23 +59,19 @@ def read_rows(path: epath.Path, encoding: str | None = None, memory_mb: int = 0)
             )
     declared = re.match(r'"?sep=(.)"?[\r\n]', "".join(lines[:1]), re.IGNORECASE)
     likeliest = "\t" if path.suffix.lower() == ".tsv" else ","
-    separator = declared[1] if declared else _separator(lines[:_SAMPLED_LINES], likeliest)
+    separator = declared[1] if declared else _separator(lines[:_SAMPLED_LINES], likeliest, mends)
     if separator is None:
-        rows = (Row(number, _words(line)) for number, line in enumerate(lines, 1))
-        return [row for row in rows if row.cells]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return [Row(k, _words(line)) for k, line in enumerate(lines, 1) if line.strip()]
     try:
-        return list(_rows(reader))[bool(declared) :]
+        return _rows(lines, separator, mends)[bool(declared) :]
     except csv.Error as error:
-        raise CapsjaxError(
-            f"Cannot read {path}: {error}, at line {reader.line_num}. Look for an unclosed quote."
-        ) from error
+        raise CapsjaxError(f"Cannot read {path}: {error}. Look for an unclosed quote.") from error
 
 
 def read_lines(path: epath.Path, encoding: str | None = None) -> list[Row]:
-    """Each line that holds anything, as a row of one cell."""
-    lines = _decoded(contents(path), path, encoding).splitlines()
-    return [Row(number, [line]) for number, line in enumerate(lines, 1) if line.strip()]
+    """Each line that holds anything, as a row of one cell, less any of fastText's labels."""
+    lines = io.StringIO(_decoded(contents(path), path, encoding), newline="")
+    return [Row(k, [_PREFIXED.sub("", x).strip()]) for k, x in enumerate(lines, 1) if x.strip()]
 
 
 def lines_of(path: epath.Path, encoding: str | None, memory_mb: int) -> list[str]:
@@ -76,18 +81,31 @@ def lines_of(path: epath.Path, encoding: str | None, memory_mb: int) -> list[str
         return io.StringIO(_decoded(path.read_bytes(), path, encoding), newline="").readlines()
 
 
-def _rows(reader: Any) -> Iterator[Row]:
-    rows = (Row(reader.line_num, list(map(str.strip, cells))) for cells in reader)
-    return (row for row in rows if any(row.cells))
+def _rows(lines: list[str], separator: str, mends: bool) -> list[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    found = quoting.records(lines, separator) if mends else ((reader.line_num, x) for x in reader)
+    rows = (Row(line, list(map(str.strip, cells)), separator) for line, cells in found)
+    return [row for row in rows if any(row.cells)]
 
 
-def _separator(lines: list[str], likeliest: str) -> str | None:
+def _prefixed(lines: list[str]) -> list[Row]:
+    """fastText's form, in which words that start with `__label__` are the labels."""
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    marked = [bool(_PREFIXED.search(line)) for _, line in filled[:_SAMPLED_LINES]]
+    if sum(marked) <= len(marked) / 2 or not marked[0]:
+        return []
+    rows = (
+        Row(k, [_PREFIXED.sub("", x).strip(), ";".join(_PREFIXED.findall(x))]) for k, x in filled
+    )
+    return [Row(0, ["text", "label"]), *rows]
+
+
+def _separator(lines: list[str], likeliest: str, mends: bool) -> str | None:
     """`likeliest` wins a tie. None stands for spaces, as in a list of paths and their labels."""
     scores = {}
     for separator in _SEPARATORS:
         with contextlib.suppress(csv.Error):
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            scores[separator] = _regularity(list(_rows(reader)))
+            scores[separator] = _regularity(_rows(lines, separator, mends))
     best = max(scores, key=lambda x: (scores[x], x == likeliest), default=likeliest)
     filled = [line for line in lines if line.strip()]
     listed = sum(bool(_LISTED.match(line) or _NUMBERS.fullmatch(line)) for line in filled)

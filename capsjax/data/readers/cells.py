@@ -10,7 +10,7 @@ import numpy as np
 
 from capsjax.console import counted, say
 from capsjax.data.labelled import BLANK, Files, Labelled, clean_name, listed
-from capsjax.data.readers.columns import FLAGS
+from capsjax.data.readers import findings
 from capsjax.data.readers.names import missing_among, plain, spellings
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
@@ -26,13 +26,17 @@ def as_classes(found: Labelled, places: Sequence[str], options: Options) -> Labe
     or if the table has a row for each label of a file.
     """
     titles, cells = found.class_names, {cell for row in found.labels for cell in row}
-    if len(titles) > 1 and {cell.lower() for cell in cells} <= FLAGS.keys():
-        classes = [clean_name(title) for title in titles]
-        names = [
-            [name for name, cell in zip(classes, row, strict=True) if FLAGS[cell.lower()]]
-            for row in found.labels
-        ]
-        return merged(dataclasses.replace(found, class_names=classes), names, places, options)
+    written = {cell.lower() for cell in cells}
+    are_flags = (
+        findings.are_findings(written) if options.tidy_tables else written <= findings.FLAGS.keys()
+    )
+    if len(titles) > 1 and are_flags:
+        found, kept = findings.as_classes(found, list(map(clean_name, titles)), options)
+        return merged(found, found.labels, [places[k] for k in kept], options)
+    if lists := findings.lists_in(cells, options):
+        each = ([x for cell in row for x in lists.get(cell, [BLANK])] for row in found.labels)
+        names = [[plain(clean_name(name)) for name in row] for row in each]
+        return merged(dataclasses.replace(found, class_names=()), names, places, options)
     separators = options.label_separators
     if separators is None:
         separators = _separators([cell for row in found.labels for cell in row], options)
@@ -55,10 +59,12 @@ def as_classes(found: Labelled, places: Sequence[str], options: Options) -> Labe
 
 
 def _names(row: Sequence[str], separators: str, place: str) -> list[str]:
-    if separators:
-        row = [part for cell in row for part in re.split(f"[{re.escape(separators)}]", cell)]
     if any("\n" in name or "\r" in name for name in row):
         raise CapsjaxError(f"{place} has a label of several lines. Look for an unclosed quote.")
+    if any(name.startswith('"') and name.count('"') == 1 and name[1:] for name in row):
+        raise CapsjaxError(f"{place} has a label with an unclosed quote. Mend it.")
+    if separators:
+        row = [part for cell in row for part in re.split(f"[{re.escape(separators)}]", cell)]
     return [plain(clean_name(name)) for name in row if name.strip()]
 
 

@@ -6,17 +6,16 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from capsjax.data.formats.delimited import Row
 from capsjax.data.labelled import listed, split_called, words_of
-from capsjax.data.numbers import has_decimals, is_number
+from capsjax.data.numbers import UNSURE, amount, has_decimals
 from capsjax.data.quantities import names_a_quantity
+from capsjax.data.readers.findings import FLAGS, are_findings
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
-}
 _PATH = re.compile(r"(image|img|file)?(path|name|id|file(name|path)?)?s?")
 _LABEL = re.compile(r"(label|class(es)?|categor(y|ies)|tag|target)(name|id)?s?\d*")
 _ALSO_A_LABEL = re.compile(r"(mask|segmentation|label)(path|file(name)?)?|classlabel|y|intent")
@@ -28,7 +27,8 @@ _PATIENT = re.compile(
     "|pid|mrn|groupid"
 )
 _ROW = re.compile(rf"(row|record|sample|serial|sl|s)({_NUMBER})|no|nr|idx")
-_FEWEST_PATIENTS, _FEWEST_OTHER_GROUPS = 3, 10
+_NOTES = re.compile(r"(remark|note|comment|description|bemerkung|date|timestamp|url)(s|en)?")
+_FEWEST_PATIENTS, _FEWEST_OTHER_GROUPS, _FEWEST_FINDINGS = 3, 10, 5
 # FER2013 has these two.
 _TWO_TESTS = {"publictest": "validation", "privatetest": "test"}
 
@@ -65,6 +65,16 @@ class Table:
     def values(self, column: int) -> set[str]:
         """The different cells of one column, in lower case."""
         return {cell.lower() for cell in set(self.cells(column))}
+
+    def numbers(self, column: int) -> np.ndarray | None:
+        """Those of a column that needs no parsing, with NaN for what is missing."""
+        return None
+
+    def decimal(self, options: Options) -> str | None:
+        """What decides whether 1.044 has a fraction. Semicolons go with decimal commas."""
+        if options.decimal or not options.tidy_tables:
+            return options.decimal or "."
+        return UNSURE if self.rows and self.rows[0].separator == ";" else None
 
     def is_yes_or_no(self, column: int) -> bool:
         """Whether every cell is one of `FLAGS`."""
@@ -114,6 +124,11 @@ def names_paths(title: str) -> bool:
 def names_labels(title: str) -> bool:
     """Whether a header is a usual one for labels."""
     return bool(_LABEL.fullmatch(word(title)))
+
+
+def names_notes(title: str) -> bool:
+    """Whether a header is that of remarks, which are neither labels nor categories."""
+    return bool(_NOTES.fullmatch(word(title)))
 
 
 def names_patients(title: str) -> bool:
@@ -224,13 +239,17 @@ def _label_columns(table: Table, others: Sequence[int]) -> list[int]:
         chosen = []  # such as class_id beside class_name
     elif not chosen:
         unnamed = [k for k in others if not names_paths(table.titles[k])]
-        if len(others) == 1 or (table.header and all(map(table.is_yes_or_no, others))):
+        flags = [k for k in others if table.header and are_findings(table.values(k))]
+        if len(others) == 1 or flags == others:
             chosen = others
         elif len(unnamed) == 1 or all(_holds_amounts(table, k) for k in unnamed):
             chosen = unnamed
         elif len(likely := [k for k in others if _ALSO_A_LABEL.fullmatch(words[k])]) == 1:
             chosen = likely if words[likely[0]] != "y" or "x" not in words.values() else []
-    if not chosen and (rest := [k for k in others if not names_identifiers(table.titles[k])]):
+        elif len(flags) >= max(_FEWEST_FINDINGS, 2 * len(others) / 3):  # beside age, sex and view
+            chosen = flags
+    rest = [k for k in others if not (names_identifiers(table.titles[k]) or names_notes(words[k]))]
+    if not chosen and rest:
         chosen = _label_columns(table, rest) if len(rest) < len(others) else []
     if not others:
         raise NoLabels(f"{table.name} has no column of labels. Add one.")
@@ -246,5 +265,6 @@ def _label_columns(table: Table, others: Sequence[int]) -> list[int]:
 def _holds_amounts(table: Table, column: int) -> bool:
     cells = table.values(column) - {""}
     is_place = word(table.titles[column]) in ("x", "y") and {"x", "y"} <= {*map(word, table.titles)}
-    are_amounts = is_place or any(map(has_decimals, cells))
-    return sum(map(is_number, cells)) > 0.9 * len(cells) and are_amounts
+    found = list(filter(None, map(amount, cells)))
+    are_amounts = is_place or any(has_decimals(number) for number, _ in found)
+    return len(found) > 0.9 * len(cells) and are_amounts

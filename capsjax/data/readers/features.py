@@ -4,15 +4,17 @@ import collections
 import dataclasses
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from capsjax.data.labelled import listed
-from capsjax.data.numbers import is_number, parsed
-from capsjax.data.readers import arrays
+from capsjax.data.numbers import LARGEST, amount, are_amounts, decimal_mark, is_number, parsed
+from capsjax.data.readers import arrays, categories
 from capsjax.data.readers.columns import (
     NoLabels,
     Table,
+    choose,
     names_identifiers,
     names_labels,
     names_paths,
@@ -25,6 +27,9 @@ from capsjax.errors import CapsjaxError
 
 _SAMPLED_ROWS, _FEWEST_COUNTED_ROWS = 200, 20
 _OF_FEATURES = {"f", "feat", "feature", "var", "variable", "attr", "attribute"}
+_OF_ANSWERS = {"y", "outcome", "result", "price", "survived", "churn"}
+_OF_TRAITS = {"sex", "gender", "region", "city", "country", "state"}
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _OF_STEPS = {"t", "time", "step", "sample", "ms", "nm", "hz"}
 
 
@@ -62,13 +67,55 @@ def value_columns(table: Table, options: Options, fewest: int) -> list[int]:
     numeric = [k for k in columns if any(map(is_number, table.cells(k, 3)))]
     if options.input_columns != ALL_COLUMNS:
         said |= {k for k in columns if is_identifier(table, k) and k not in labels}
-        numeric = [k for k in columns if _holds_numbers(table, k)]
+        numeric = [k for k in columns if holds_numbers(table, k)]
     chosen = [k for k in numeric if k not in said and k not in labels]
     # A few columns of ones and zeros are labels. Very many are a drawing.
     are_labels = len(chosen) < arrays.FEWEST_STEPS**2 and all(map(table.is_yes_or_no, chosen))
     if len(chosen) < fewest or (are_labels and table.has_labels):
         return []
     return _less_the_labels(table, chosen, labels, said, options) if table.has_labels else chosen
+
+
+def mixed_columns(table: Table, options: Options) -> list[int]:
+    """Those of numbers and of categories, where the column of labels is known."""
+    columns = range(len(table.titles))
+    labels = [k for k in columns if names_labels(table.titles[k])]
+    if options.label_column:
+        labels = table.named(options.label_column, "label_column")
+    if options.input_columns or (table.has_labels and not labels):
+        return []
+    grouping = table.group_columns(options)
+    unused = choose(table, grouping, options).unused
+    return [k for k in unused if _may_be_input(table, k, labels, numbers_too=True)]
+
+
+def settled(table: Table, columns: list[int], options: Options) -> tuple[list[int], Options]:
+    """Measurements are joined by the columns of categories. The options say how all are read."""
+    numeric = [k for k in columns if holds_numbers(table, k) or not table.values(k) - {""}]
+    if is_packed(table, columns) or options.layout not in (None, arrays.COLUMNS):
+        return columns, options
+    if not (options.layout or numeric != columns or _are_measurements(table, columns, options)):
+        return columns, options
+    if not options.input_columns and options.categories != ():
+        chosen = choose(table, {*columns, *table.group_columns(options)}, options)
+        more = [k for k in chosen.unused if _may_be_input(table, k, chosen.labels)]
+        columns = sorted([*columns, *more])
+    if options.categories is None:
+        named = zip(columns, _names(table, columns, options), strict=True)
+        words = [(k, x) for k, x in named if k not in numeric and not _holds_truths(table, k)]
+        found = tuple(x for k, name in words for x in categories.of(table, k, name))
+        options = options._replace(categories=found)
+    written = [_written(table, k) for k in numeric if table.numbers(k) is None]
+    if not options.decimal and any("," in cell for column in written for cell in column):
+        amounts = [list(filter(amount, column)) for column in written]
+        options = options._replace(decimal=decimal_mark(amounts, table.name, None))
+    return columns, options._replace(layout=arrays.COLUMNS)
+
+
+def is_packed(table: Table, columns: list[int]) -> bool:
+    """Whether one column has all of an example's numbers, with spaces between them."""
+    cells = [] if columns[1:] else table.cells(columns[0], 1)[0].split()
+    return len(cells) > 1 and all(map(is_number, cells)) and not amount(" ".join(cells))
 
 
 def is_identifier(table: Table, column: int) -> bool:
@@ -81,21 +128,16 @@ def is_identifier(table: Table, column: int) -> bool:
     return counts or names_identifiers(table.titles[column])
 
 
-def values(
-    table: Table, columns: list[int], options: Options, numbers: np.ndarray | None = None
-) -> tuple[np.ndarray, str]:
+def values(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str]:
     """`[N, H, W, C]` and its layout. A square number of whole numbers up to 255 is an image.
 
-    `numbers` are those of the cells, if they need no parsing.
+    The `options` are those that were `settled`.
     """
     layout = options.layout
-    is_packed = len(columns) == 1 and " " in table.cells(columns[0], 1)[0]
-    if layout is None and not is_packed and _are_measurements(table, columns, options):
-        layout = arrays.COLUMNS
     if layout == arrays.COLUMNS:
-        flat = measurements(table, columns) if numbers is None else numbers
-        return arrays.as_examples(flat, layout, table.name), layout
-    flat = _steps(table, columns) if numbers is None else numbers
+        return arrays.as_examples(measurements(table, columns, options), layout, table.name), layout
+    is_frame = table.numbers(columns[0]) is not None
+    flat = measurements(table, columns, options) if is_frame else _steps(table, columns)
     count = flat.shape[1]
     side, colour_side = math.isqrt(count), math.isqrt(count // 3)
     are_bytes = bool((flat == flat.clip(0, 255).round()).all())
@@ -133,19 +175,52 @@ def _roughly(cell: str) -> float:
         return math.nan
 
 
-def measurements(table: Table, columns: list[int]) -> np.ndarray:
-    """`[N, C]`, with NaN where a value is missing."""
-    cells = np.array([table.cells(k) for k in columns], object).T
-    written = sorted(cell for cell in set(cells.ravel()) if not may_be_missing(cell))
-    if words := [cell for cell in written if not is_number(cell)]:
-        row, column = np.argwhere(cells == words[0])[0]
-        raise CapsjaxError(
-            f"{table.place(table.rows[row])}, has '{words[0]}' among the numbers of "
-            f"'{table.title(columns[column])}'. Mend it, or leave that cell empty."
+def measurements(table: Table, columns: list[int], options: Options) -> np.ndarray:
+    """`[N, C]`, with NaN where a value is missing. Each category is a column of ones and zeros."""
+    found, written = {}, {}
+    for k, name in zip(columns, _names(table, columns, options), strict=True):
+        if known := categories.known(name, options):
+            found[k] = categories.flags(table, k, known)
+        elif (numbers := table.numbers(k)) is not None:
+            found[k] = numbers
+        else:
+            written[k] = [x for x in _written(table, k) if x.lower() not in _TRUTHS]
+            if (other := next((x for x in written[k] if not amount(x)), None)) is not None:
+                raise CapsjaxError(
+                    f"{table.place(table.rows[table.cells(k).index(other)])}, has '{other}' among "
+                    f"the numbers of '{table.title(k)}'. Mend it, leave that cell empty, or name "
+                    "the columns to learn from with --input_columns."
+                )
+    point = decimal_mark(written.values(), table.name, table.decimal(options))
+    for k, cells in written.items():
+        parts = dict(zip(cells, parsed(cells, table.name, point).tolist(), strict=True))
+        found[k] = np.array(
+            [parts.get(x, _TRUTHS.get(x.lower(), math.nan)) for x in table.cells(k)]
         )
-    remedy = "Save the table with decimal points, and without thousands separators."
-    numbers = dict(zip(written, parsed(written, table.name, remedy=remedy), strict=True))
-    return np.array([[numbers.get(cell, math.nan) for cell in row] for row in cells])
+    if huge := [k for k in columns if (np.abs(found[k]) > LARGEST).any()]:
+        raise CapsjaxError(
+            f"'{table.title(huge[0])}' in {table.name} has a value beyond the limit of "
+            f"±{LARGEST:g}. Write it in a larger unit, or leave the cell empty if it is no value."
+        )
+    return np.column_stack([found[k] for k in columns])
+
+
+def _names(table: Table, columns: list[int], options: Options) -> Sequence[str]:
+    return options.named_inputs or list(map(table.title, columns))
+
+
+def _written(table: Table, column: int, most: int | None = None) -> list[str]:
+    return [x for x in dict.fromkeys(table.cells(column, most)) if not may_be_missing(x)]
+
+
+def _holds_truths(table: Table, column: int) -> bool:
+    return {cell.lower() for cell in _written(table, column)} <= _TRUTHS.keys()
+
+
+def _may_be_input(table: Table, column: int, labels: list[int], numbers_too: bool = False) -> bool:
+    if (table.header and _has_another_part(table.titles[column])) or is_identifier(table, column):
+        return False
+    return numbers_too if holds_numbers(table, column) else categories.are_in(table, column, labels)
 
 
 def _steps(table: Table, columns: list[int]) -> np.ndarray:
@@ -168,14 +243,20 @@ def _numbers(cells: list[str], place: str) -> np.ndarray:
     try:
         return np.array([cell.replace("−", "-") for cell in cells], np.float64)
     except ValueError:
-        if (other := next((cell for cell in cells if not is_number(cell)), None)) is not None:
+        if (other := next((cell for cell in cells if not amount(cell)), None)) is not None:
             raise CapsjaxError(f"{place}, has '{other}' among its numbers.") from None
         return parsed(cells, place, ",")
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
-    cells = [x for x in set(table.cells(column, _SAMPLED_ROWS)) if not may_be_missing(x)]
-    return bool(cells) and sum(map(is_number, cells)) >= len(cells) / 2
+def holds_numbers(table: Table, column: int) -> bool:
+    """Whether it does, but for a slip or two. Many words among them make it a column of codes."""
+    if table.numbers(column) is not None:
+        return True
+    cells = _written(table, column, _SAMPLED_ROWS) or _written(table, column)
+    words = sum(not amount(cell) for cell in cells)
+    if words > max(min(len(cells) / 2, 3), len(cells) / 10):
+        return False
+    return are_amounts(list(filter(amount, cells)))
 
 
 def _less_the_labels(
@@ -187,7 +268,11 @@ def _less_the_labels(
         return chosen
     if others:
         is_inside = all(chosen[0] < k < chosen[-1] for k in others)
-        if is_inside and options.input_columns != ALL_COLUMNS:  # such as a column of M and F
+        are_traits = max(others) < chosen[-1] and (
+            word(table.titles[chosen[-1]]) in _OF_ANSWERS
+            or all(word(table.titles[k]) in _OF_TRAITS for k in others)
+        )
+        if (is_inside or are_traits) and options.input_columns != ALL_COLUMNS:  # such as M and F
             raise CapsjaxError(
                 f"Cannot tell which column of {table.name} has the labels. Name it, as in "
                 f"--label_column='{table.title(chosen[-1])}'."

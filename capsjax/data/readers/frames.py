@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from capsjax.console import counted
 from capsjax.data.formats.delimited import Row
 from capsjax.data.labelled import Files, FileType, Labelled, listed
 from capsjax.data.readers import arrays, features, inline, objects, table, values
@@ -43,15 +42,10 @@ class Frame(Table):
         """Whether the column's type is one of real numbers."""
         return self.frame.iloc[:, column].dtype.kind in "biuf"
 
-    def numbers(self, columns: list[int]) -> np.ndarray:
-        """`[N, C]` in float64, with NaN for what is missing."""
-        numbers = np.empty((len(self.rows), len(columns)))
-        for place, k in enumerate(columns):
-            if self.is_numeric(k):
-                numbers[:, place] = self.frame.iloc[:, k].to_numpy(np.float64, na_value=math.nan)
-            else:
-                numbers[:, place] = features.measurements(self, [k])[:, 0]
-        return numbers
+    def numbers(self, column: int) -> np.ndarray | None:
+        if not self.is_numeric(column):
+            return None
+        return self.frame.iloc[:, column].to_numpy(np.float64, na_value=math.nan)
 
 
 def read(data: Any, given: Any, kind: FileType, options: Options) -> tuple[Labelled, values.Labels]:
@@ -59,9 +53,17 @@ def read(data: Any, given: Any, kind: FileType, options: Options) -> tuple[Label
     frame = Frame.of(data, has_labels=given is None)
     copies = [] if given is None else _copies(frame, given)
     held = _example_columns(frame, copies, kind, options)
-    examples, layout = _examples(frame, held, kind, options)
-    what = f"{counted(len(held), 'column')} of numbers"
-    what = what if held[1:] else f"the examples in '{frame.title(held[0])}'"
+    examples: Files | np.ndarray
+    if held[1:] or options.text_column or not _holds_wholes(frame, held[0], kind):
+        without = options._replace(label_column=",".join(map(frame.title, copies)) or None)
+        held, settled = inline.settled(frame, held, without if copies else options)
+        options = settled._replace(label_column=options.label_column)
+        examples, layout = inline.examples(frame, held, options)
+        what = table.described(frame, held, layout, options)
+    else:
+        wholes = objects.examples_of(frame.frame.iloc[:, held[0]], kind, options)
+        examples, layout = objects.stored(wholes, options)
+        what = f"the examples in '{frame.title(held[0])}'"
     part = table.part_of(frame, held, examples, what, options)
     labelled = dataclasses.replace(part.labelled, layout=layout)
     if given is None:
@@ -70,7 +72,7 @@ def read(data: Any, given: Any, kind: FileType, options: Options) -> tuple[Label
     labels = values.read(given, options)
     titles = tuple(map(frame.title, held))
     if isinstance(examples, np.ndarray) and examples.dtype == object:
-        labelled = labelled.telling(text_column=titles[0])
+        labelled = labelled.telling(text_column=",".join(titles))
     elif isinstance(examples, np.ndarray):
         labelled = labelled.telling(input_columns=titles)
     titled = labelled.class_names or list(map(str, labels.columns))
@@ -86,9 +88,11 @@ def unlabelled(data: Any, kind: FileType, options: Options, shape: tuple[int, ..
     is_whole = len(held) == math.prod(shape) and all(map(frame.is_numeric, held))
     if options.named_inputs or options.text_column or not is_whole:
         held = _example_columns(frame, [], kind, options)
-    if options.input == "text" or not held[1:]:
-        return data.iloc[:, held[0]]
-    return frame.numbers(held)
+    if options.input == "text":
+        return inline.texts(frame, *held) if held[1:] else data.iloc[:, held[0]]
+    if held[1:] or options.layout == arrays.COLUMNS:
+        return features.measurements(frame, held, options)
+    return data.iloc[:, held[0]]
 
 
 def _as_written(value: Any) -> str:
@@ -144,15 +148,3 @@ def _holds_wholes(frame: Frame, column: int, kind: FileType) -> bool:
     if isinstance(first, str):
         return objects.are_paths(frame.cells(column), kind)
     return isinstance(first, os.PathLike | Image.Image) or getattr(first, "ndim", 0) > 0
-
-
-def _examples(
-    frame: Frame, held: list[int], kind: FileType, options: Options
-) -> tuple[Files | np.ndarray, str | None]:
-    if options.text_column:
-        return inline.texts(frame, held[0]), None
-    if held[1:] or frame.is_numeric(held[0]):
-        return features.values(frame, held, options, frame.numbers(held))
-    if not _holds_wholes(frame, held[0], kind):
-        return inline.examples(frame, held, options)
-    return objects.stored(objects.examples_of(frame.frame.iloc[:, held[0]], kind, options), options)

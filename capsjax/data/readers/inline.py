@@ -1,6 +1,9 @@
 """Tables that hold their examples themselves: as a row of numbers, or as a cell of text."""
 
 import collections
+import contextlib
+import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterable
 
@@ -9,14 +12,21 @@ import numpy as np
 from capsjax.console import say
 from capsjax.data.formats.delimited import Row
 from capsjax.data.labelled import clean_name
-from capsjax.data.numbers import is_number
+from capsjax.data.numbers import amount, is_number
 from capsjax.data.readers import features
 from capsjax.data.readers.arrays import FEWEST_STEPS
-from capsjax.data.readers.columns import Table, names_labels, names_paths, word
+from capsjax.data.readers.columns import NoLabels, Table, names_labels, names_paths, word
+from capsjax.data.readers.findings import are_findings
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.paths import FILE_NAME
 
-_SAMPLED_ROWS = 50
+BETWEEN_TEXTS = " ␞ "
+"""Joins the texts of an example that has several, such as a premise and a hypothesis."""
+_SAMPLED_ROWS, _FEWEST_WORDS = 50, 6
+_PAIRS = re.compile(
+    r"premise hypothesis|(question|query) (passage|sentence|context)|"
+    r"(text|sentence|sent|question)[1a] \3[2b]"
+)
 _TEXT = re.compile(
     r"(text|sentence|review|message|comment|tweet|utterance|query|question|content|body)(text)?s?"
 )
@@ -59,19 +69,40 @@ def find_start(
 def said_columns(table: Table, options: Options) -> list[int]:
     """Those that the user has said hold the examples."""
     if options.text_column:
-        return table.named(options.text_column, "text_column")[:1]
+        if not options.tidy_tables or options.text_column in table.titles:
+            return table.named(options.text_column, "text_column")[:1]
+        return [table.named(name, "text_column")[0] for name in options.text_column.split(",")]
     return features.named_columns(table, options.named_inputs) if options.named_inputs else []
 
 
 def likely_columns(table: Table, options: Options, fewest: int) -> list[int]:
-    """Those that seem to hold the examples: at least `fewest` of numbers, or else one of text."""
-    return _value_columns(table, options, fewest) or _text_column(table)
+    """Those that seem to hold the examples: at least `fewest` of numbers, or else text."""
+    numbers = _value_columns(table, options, fewest)
+    if not options.tidy_tables:
+        return numbers or _text_column(table)
+    if numbers and not all(are_findings(table.values(k)) for k in numbers):
+        return numbers
+    texts = _pair(table) or _text_column(table)
+    if texts and not _are_names_of_rows(table, texts, options):
+        return texts
+    if numbers or fewest >= FEWEST_STEPS:
+        return numbers
+    mixed = features.mixed_columns(table, options)
+    return mixed if len(mixed) >= fewest else []
+
+
+def settled(table: Table, columns: list[int], options: Options) -> tuple[list[int], Options]:
+    """All the columns of the examples, and options that say how they are read."""
+    if not holds_text(table, columns, options):
+        return features.settled(table, columns, options)
+    names = ",".join(map(table.title, columns)) if columns[1:] else None
+    return columns, options._replace(text_column=options.text_column or names)
 
 
 def examples(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str | None]:
-    """The texts in these columns, or else their numbers and the layout of those."""
+    """The texts in these `settled` columns, or else their numbers and the layout of those."""
     if holds_text(table, columns, options):
-        return texts(table, columns[0]), None
+        return texts(table, *columns), None
     return features.values(table, columns, options)
 
 
@@ -90,14 +121,14 @@ def names_text(title: str) -> bool:
 def holds_text(table: Table, columns: list[int], options: Options) -> bool:
     """Whether the examples in these columns are text, and not numbers."""
     if options.text_column or len(columns) > 1 or options.named_inputs:
-        return bool(options.text_column)
-    is_a_number = _mostly(is_number, table, columns[0]) and not names_text(table.titles[columns[0]])
+        return bool(options.text_column) or (not options.named_inputs and columns == _pair(table))
+    is_a_number = _mostly(amount, table, columns[0]) and not names_text(table.titles[columns[0]])
     return not (is_a_number or _mostly(_PACKED.fullmatch, table, columns[0]))
 
 
-def texts(table: Table, column: int) -> np.ndarray:
-    """Those of one column."""
-    return as_texts(table.cells(column))
+def texts(table: Table, *columns: int) -> np.ndarray:
+    """Those of each row, joined."""
+    return as_texts(map(BETWEEN_TEXTS.join, zip(*map(table.cells, columns), strict=True)))
 
 
 def as_texts(written: Iterable[str]) -> np.ndarray:
@@ -114,6 +145,9 @@ def _is_a_header(table: Table, options: Options) -> bool:
     if len(first) > FEWEST_STEPS:
         numbers = [cell for cell in first if is_number(cell)]
         counts = numbers == [str(k) for k in range(len(numbers))]  # as pandas heads an array
+        again = (cell in below.cells(k) for k, cell in enumerate(first) if cell)
+        if options.tidy_tables and not counts and len(numbers) < len(first) / 2:
+            return first in (row.cells for row in below.rows) or sum(again) < len(first) / 4
         return counts or len(numbers) < len(first) / 2
     # A label is no header if it comes again, or if it is a number.
     shortest = min(range(len(first)), key=lambda k: len(below.values(k)))
@@ -126,7 +160,8 @@ def _is_a_header(table: Table, options: Options) -> bool:
 def _value_columns(table: Table, options: Options, fewest: int) -> list[int]:
     columns = range(len(table.titles))
     if len(columns) <= FEWEST_STEPS:
-        packed = [k for k in columns if _mostly(_PACKED.fullmatch, table, k)][:1]
+        unlabelled = (k for k in columns if not names_labels(table.titles[k]))
+        packed = [k for k in unlabelled if _mostly(_PACKED.fullmatch, table, k)][:1]
         if packed or fewest >= FEWEST_STEPS:
             return packed
     return features.value_columns(table, options, fewest)
@@ -139,13 +174,32 @@ def _text_column(table: Table) -> list[int]:
     return sorted(candidates, key=lambda k: -sum(map(len, table.values(k))))[:1]
 
 
+def _pair(table: Table) -> list[int]:
+    words = dict(enumerate(map(word, table.titles[:_SAMPLED_ROWS])))
+    pairs = itertools.permutations(words, 2)
+    return next(([j, k] for j, k in pairs if _PAIRS.fullmatch(f"{words[j]} {words[k]}")), [])
+
+
+def _are_names_of_rows(table: Table, texts: list[int], options: Options) -> bool:
+    """As are the passengers' or the cars' names in a table of their measurements."""
+    if texts[1:] or names_text(table.titles[texts[0]]) or options.input == "text":
+        return False
+    if _mostly(lambda cell: len(cell.split()) >= _FEWEST_WORDS or len(cell) > 40, table, texts[0]):
+        return False
+    with contextlib.suppress(NoLabels):
+        numbers = features.value_columns(dataclasses.replace(table, has_labels=False), options, 3)
+        return sum(not are_findings(table.values(k)) for k in numbers) >= 3
+    return False
+
+
 def _has_file_names(table: Table) -> bool:
     return any(_mostly(FILE_NAME.search, table, k) for k in range(len(table.titles)))
 
 
 def _is_prose(table: Table, column: int) -> bool:
     is_varied = len(table.values(column)) > len(table.rows) / 4
-    has_words = _mostly(_WORD.search, table, column)  # unlike a date and a time
+    # Unlike a date and a time, or a number and its unit.
+    has_words = _mostly(_WORD.search, table, column) and not _mostly(amount, table, column)
     return is_varied and has_words and _mostly(_PROSE.search, table, column)
 
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 from capsjax.data.labelled import BLANK
-from capsjax.data.numbers import is_number
+from capsjax.data.numbers import amount
 from capsjax.data.readers.options import Options
 
 _MISSING = re.compile(
@@ -75,7 +75,7 @@ def _is_one_of(name: str, others: set[str]) -> bool:
         return False
     if _SIGNS.fullmatch(name):  # as - beside +, or ? beside !
         return any(not any(map(str.isalnum, x)) for x in others)
-    if all(map(is_number, others)):
+    if all(map(amount, others)):
         return False
     codes = [x for x in others if len(x) == 2 and x.isalpha() and x.isupper() == name.isupper()]
     is_code = len(codes) > len(others) / 2 or bool(_REGIONS & {x.upper() for x in others})

@@ -25,6 +25,9 @@ class Options(NamedTuple):
     missing_labels: tuple[str, ...] | None = None
     exact_labels: bool = False
     input_columns: tuple[str, ...] | None = None
+    categories: tuple[str, ...] | None = None
+    decimal: str | None = None
+    tidy_tables: bool = True
     split_column: str | None = None
     text_column: str | None = None
     group_column: str | None = None

@@ -11,7 +11,7 @@ from etils import epath
 
 from capsjax.console import counted, warn
 from capsjax.data.formats import records, workbook
-from capsjax.data.formats.delimited import Row, read_lines, read_rows
+from capsjax.data.formats.delimited import Row, read_rows
 from capsjax.data.labelled import (
     Account,
     Files,
@@ -22,14 +22,24 @@ from capsjax.data.labelled import (
     listed,
     split_within,
 )
-from capsjax.data.readers import arrays, cells, columns, features, inline, paths
+from capsjax.data.readers import (
+    arrays,
+    categories,
+    cells,
+    columns,
+    features,
+    findings,
+    inline,
+    margins,
+    paths,
+)
 from capsjax.data.readers.columns import NoLabels, Table
 from capsjax.data.readers.locating import Locator
 from capsjax.data.readers.options import ALL_COLUMNS, NO_COLUMN, Options
 from capsjax.errors import CapsjaxError
 
 SUFFIXES = (".csv", ".tsv", ".txt", *workbook.SUFFIXES, *records.SUFFIXES)
-_FEWEST_MEASUREMENTS = 2
+FEWEST_MEASUREMENTS = 2
 _ANY_FILE = FileType("file", lambda path: not path.is_dir(), lambda path: None)
 
 
@@ -56,7 +66,7 @@ def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> 
     parts, unused = [], list[str]()
     locator = functools.cache(functools.partial(Locator, kind))
     for source in sources:
-        for name, rows, split in _sheets(source, options, unused):
+        for name, rows, split in sheets_of(source, options, unused):
             try:
                 roots = (source.root, source.path.parent)
                 parts.append(_read(name, rows, split, locator(*roots), options))
@@ -65,8 +75,7 @@ def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> 
                     raise
                 unused.append(f"{name}, which has no labels")
             first = parts[0].labelled  # the other tables' columns may come in another order
-            inputs = first.account.settings.get("input_columns", options.input_columns)
-            options = options._replace(layout=first.layout, input_columns=inputs)
+            options = options._replace(layout=first.layout, **first.account.settings)
     labelled = grouped(_joined([part.labelled for part in parts], sources), parts, options)
     labelled = labelled.passing_over(*unused)
     titles = {",".join(part.labelled.class_names) for part in parts}
@@ -80,51 +89,36 @@ def read_tables(sources: Sequence[Source], kind: FileType, options: Options) -> 
         kept = np.setdiff1d(np.arange(len(places)), tested)
         labelled = labelled.only(kept).passing_over(counted(len(tested), "unlabelled test row"))
         places = [places[k] for k in kept]
+    labelled = findings.spread(labelled, options)
     return Found(labelled, functools.partial(cells.as_classes, labelled, places, options))
-
-
-def read_inputs(path: epath.Path, options: Options, is_text: bool) -> tuple[np.ndarray, list[int]]:
-    """The numbers or the texts of a table, which need have no labels, and their lines."""
-    if is_text and path.suffix.lower() == ".txt":  # a text on each line, with any commas in it
-        table = Table(str(path), None, read_lines(path, options.encoding))
-        return inline.texts(table, 0), [row.line for row in table.rows]
-    name, rows, _ = next(_sheets(Source(path, path.parent), options, []))
-    fewest = _FEWEST_MEASUREMENTS if options.layout == arrays.COLUMNS else arrays.FEWEST_STEPS
-    if not (start := inline.find_start(name, rows, options, fewest)):
-        raise CapsjaxError(
-            f"{name} has no column of text that is named as in training, or `text`."
-            if is_text
-            else f"The rows of {name} hold no examples as numbers. If they name files, pass those "
-            "files or their folder instead."
-        )
-    table, held = _tidied(start[0]), start[1]
-    return inline.examples(table, held, options)[0], [row.line for row in table.rows]
 
 
 def read_labels(path: epath.Path, array: np.ndarray, source: epath.Path, options: Options) -> Found:
     """A table that has a row of labels for each example in `array`, which is from `source`."""
     layout = options.layout or arrays.layout_of(array, options.input)
     examples, count = arrays.as_examples(array, layout, source), len(array)
-    name, rows, _ = next(_sheets(Source(path, path.parent), options, []))
+    name, rows, _ = next(sheets_of(Source(path, path.parent), options, notes := list[str]()))
     if len(rows) - count not in (0, 1):
         raise CapsjaxError(f"{name} has {len(rows):,} rows, for {count:,} examples.")
     table = Table(name, rows[0] if len(rows) > count else None, rows[-count:])
     part = part_of(table, [], examples, source.name, options)
     labelled = grouped(dataclasses.replace(part.labelled, layout=layout), [part], options)
-    labelled = labelled.not_reading("text_column", "input_columns")
+    labelled = labelled.not_reading("text_column", "input_columns").passing_over(*notes)
+    labelled = findings.spread(labelled, options)
     return Found(labelled, functools.partial(cells.as_classes, labelled, part.places, options))
 
 
-def _sheets(
+def sheets_of(
     source: Source, options: Options, unused: list[str]
 ) -> Iterator[tuple[str, list[Row], str | None]]:
-    """The name, the rows and the split of each table in a file."""
+    """The name, the rows and the split of each table in a file. The rest is added to `unused`."""
     path = source.path
     if path.suffix.lower() in workbook.SUFFIXES:
-        sheets = workbook.read_sheets(path, options.memory_mb)
+        sheets = workbook.read_sheets(path, options.memory_mb, options.tidy_tables)
+    elif path.suffix.lower() in records.SUFFIXES:
+        sheets = {"": records.read_rows(path, options.encoding, options.memory_mb)}
     else:
-        read = records.read_rows if path.suffix.lower() in records.SUFFIXES else read_rows
-        sheets = {"": read(path, options.encoding, options.memory_mb)}
+        sheets = {"": read_rows(path, options.encoding, options.memory_mb, options.tidy_tables)}
     if not any(sheets.values()):
         raise CapsjaxError(f"{path} is empty.")
     splits = {title: split for title in sheets if (split := split_within(title))}
@@ -132,7 +126,8 @@ def _sheets(
     if others := sheets.keys() - chosen.keys():
         unused.append(f"the sheets {listed(others)} of {path.name}")
     for title, split in chosen.items():
-        yield f"{path}, sheet '{title}'" if len(sheets) > 1 else str(path), sheets[title], split
+        name, rows = f"{path}, sheet '{title}'" if len(sheets) > 1 else str(path), sheets[title]
+        yield name, margins.without(name, rows, unused) if options.tidy_tables else rows, split
 
 
 def _read(
@@ -146,9 +141,9 @@ def _read(
         within = within or _few_numbers(name, rows, locator, options)
         start = None if within else start
     if start and not (within and _is_rather_text(*within, *start, locator)):
-        return _of_files(_tidied(start[0], split, start[1]), start[1], locator, options)
+        return _of_files(tidied(start[0], split, start[1]), start[1], locator, options)
     if within := within or _few_numbers(name, rows, locator, options):
-        return _of_cells(_tidied(within[0], split), within[1], options)
+        return _of_cells(tidied(within[0], split), within[1], options)
     raise NothingFound(
         f"No row of {name} has both a label and {'an' if locator.kind.noun[0] in 'aeiou' else 'a'} "
         f"{locator.kind.noun} in {locator.roots[0]}, such as line {rows[-1].line}: "
@@ -169,23 +164,30 @@ def _few_numbers(
         is_name = columns.names_paths(title) or columns.names_identifiers(title)
         if is_name and all(map(anything.find, table.cells(column, 5))):
             return None
-    return inline.find_start(name, rows, options, _FEWEST_MEASUREMENTS)
+    return inline.find_start(name, rows, options, FEWEST_MEASUREMENTS)
 
 
 def _of_cells(table: Table, held: list[int], options: Options) -> Part:
+    held, options = inline.settled(table, held, options)
     examples, layout = inline.examples(table, held, options)
-    what = f"{counted(len(held), 'column')} of numbers"
-    if len(held) == 1:
-        what = f"the {'numbers' if layout else 'text'} in '{table.title(held[0])}'"
-    part = part_of(table, held, examples, what, options)
+    part = part_of(table, held, examples, described(table, held, layout, options), options)
     labelled = dataclasses.replace(part.labelled, layout=layout)
     if layout:  # the steps of a signal need no names, unless they alone tell them from the rest
         needs_names = layout == arrays.COLUMNS or part.identifiers
         names = tuple(map(table.title, held)) if needs_names else ALL_COLUMNS
         labelled = labelled.telling(input_columns=options.input_columns or names)
     else:
-        labelled = labelled.not_reading("layout", "input_columns")
+        labelled = labelled.not_reading("layout", "input_columns", "categories")
     return part._replace(labelled=labelled)
+
+
+def described(table: Table, held: list[int], layout: str | None, options: Options) -> str:
+    """The columns of the examples, in words."""
+    if not (layout and held[1:]):
+        return f"the {'numbers' if layout else 'text'} in {listed(map(table.title, held))}"
+    words = [x for x in map(table.title, held) if categories.known(x, options)]
+    numbers = f"{counted(len(held) - len(words), 'column')} of numbers"
+    return f"{numbers}, the categories in {listed(words)}" if words else numbers
 
 
 def _is_rather_text(
@@ -205,7 +207,7 @@ def _is_rather_text(
     return False
 
 
-def _tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
+def tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
     """Without the headers of tables that were joined end to end. No row may be too long."""
     rows = [row for row in table.rows if not table.header or row.cells != table.header.cells]
     width = max(len(table.titles), least + 1)
@@ -228,7 +230,7 @@ def _of_files(table: Table, column: int, locator: Locator, options: Options) -> 
         return [paths.located(locator, *row, options.skip_unreadable) for row in rows]
 
     files = files_of(table.cells(column))
-    labelled = labelled.not_reading("layout", "input_columns")
+    labelled = labelled.not_reading("layout", "input_columns", "categories")
     labelled = dataclasses.replace(labelled, inputs=Files(files, locator.kind.open))
     if all(len(x) == 1 and paths.FILE_NAME.search(x[0]) for x in labelled.labels[:3]) and any(
         locator.find(x[0]) for x in labelled.labels[:3]
@@ -259,7 +261,10 @@ def part_of(
         titles,
         account=account,
         groups=table.cells(grouping[0]) if grouping else (),
+        decimal=table.decimal(options),
     )
+    told = {x: getattr(options, x) for x in ("categories", "decimal", "text_column")}
+    labelled = labelled.telling(**{name: x for name, x in told.items() if x is not None})
     holds_text = isinstance(examples, np.ndarray) and examples.ndim == 1
     holds_numbers = bool(held) and isinstance(examples, np.ndarray) and not holds_text
     identifiers = {

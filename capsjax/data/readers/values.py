@@ -12,7 +12,8 @@ from etils import epath
 from PIL import Image, ImageOps
 
 from capsjax.data.labelled import BLANK, Labelled, listed, natural_order
-from capsjax.data.readers import arrays, objects
+from capsjax.data.numbers import is_number
+from capsjax.data.readers import arrays, findings, objects
 from capsjax.data.readers.columns import names_labels
 from capsjax.data.readers.objects import is_missing, is_pandas
 from capsjax.data.readers.options import Options
@@ -47,6 +48,7 @@ def read(given: Any, options: Options) -> Labels:
     if _are_masks(entries):
         return Labels([_mask(entry, f"labels[{index}]") for index, entry in enumerate(entries)])
     entries = entries.tolist() if isinstance(entries, np.ndarray) else entries
+    entries = _with_lists(entries, options)
     rows = [_cells(entry, options.label_separators) for entry in entries]
     categories = list(map(scalar, getattr(getattr(given, "dtype", None), "categories", ())))
     titles = list(map(name_of, columns))
@@ -55,6 +57,10 @@ def read(given: Any, options: Options) -> Labels:
         kept = [_present(row) for row in rows]
         names = sorted({str(x) for row in kept for x in row or ()})
         return Labels(kept, names, columns, categories)
+    width = max(map(len, rows))
+    if width > 1 and {x for row in rows for x in row} - {0, 1} in ({None}, {-1}, {-1, None}):
+        flags = (None if row == (None,) else np.array(row, np.float64) for row in rows)
+        return Labels(list(flags), titles, columns)  # findings, some of which are unknown
     whole = (None if None in row else np.array(row) if row[1:] else row for row in rows)
     return Labels(list(whole), titles, columns)
 
@@ -67,9 +73,13 @@ def as_classes(found: Labelled, labels: Labels, options: Options) -> Labelled:
     if isinstance(first, np.ndarray):
         known = options.class_names if len(options.class_names) == len(first) else ()
         titles = list(labels.titles or known)
-        rows, titles = arrays.class_labels([np.stack(found.labels)], titles, "`labels`")
+        numbers = np.stack(found.labels).astype(np.float64)
+        present = np.where(np.isnan(numbers) | (numbers == -1), 0, numbers)
+        _, titles = arrays.class_labels([present], titles, "`labels`")
         values = dict(zip(titles, labels.columns or range(len(first)), strict=True))
-        return dataclasses.replace(found, labels=rows, class_names=titles, label_values=values)
+        cells = [tuple("" if math.isnan(x) else f"{x:g}" for x in row) for row in numbers.tolist()]
+        found = dataclasses.replace(found, labels=cells, label_values=values)
+        return findings.as_classes(found, titles, options)[0]
     values = _by_name(value for row in found.labels for value in row)
     fractions = [x for x in values.values() if isinstance(x, float) and not x.is_integer()]
     if fractions and 2 * len(values) > len(found.labels) and not options.class_names:
@@ -119,6 +129,17 @@ def _columns(given: Any) -> list[Scalar]:
     if is_pandas(given, "DataFrame"):
         return list(map(scalar, given.columns))
     return [scalar(given.name)] if is_pandas(given, "Series") and given.name is not None else []
+
+
+def _with_lists(entries: list, options: Options) -> list:
+    """A table that pandas has read still has its lists as text."""
+    written = [x for x in entries if not is_missing(x)]
+    lists = findings.lists_in(set(written), options) if all(type(x) is str for x in written) else {}
+    if all(is_number(x) for each in lists.values() for x in each):
+        numbers = {cell: [float(x) for x in each] for cell, each in lists.items()}
+        if len(set(map(len, numbers.values()))) == 1:
+            return [numbers.get(x) for x in entries]
+    return [lists.get(x) for x in entries] if lists else entries
 
 
 def _cells(entry: Any, separators: str | None) -> tuple:
