@@ -66,7 +66,16 @@ class PredictConfig(TrainedConfig):
     poses: bool = option(False, "Add the pose of the best class's capsule.")
     reconstructions: str | None = option(None, "Save the decoder's drawings in this folder.")
     skip_unreadable: bool = option(False, "Leave out images that cannot be read, and go on.")
+    encoding: str | None = option(None, "Of a table, if it is not UTF-8, UTF-16 or cp1252.")
+    decimal: str | None = option(
+        None, "Its decimal mark, if it cannot be told.", choices=(".", ",")
+    )
     overwrite: bool = option(False, OVERWRITE)
+
+    def reading(self) -> dict[str, Any]:
+        """The flags that were given for reading the inputs."""
+        names = ("skip_unreadable", "encoding", "decimal")
+        return {name: x for name, x in self.changes().items() if name in names}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +113,7 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
         outputs.check(config.output)
     drawings = dataclasses.replace(outputs, fills_folder=True)
     rows: list[dict[str, Any]] = []
-    for names, examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
+    for names, examples in run.read_files(paths, **config.reading()):
         predictions = run.predictions(examples)
         cells = (
             task.columns({k: x[row] for k, x in predictions.items()}) for row in range(len(names))
@@ -158,7 +167,7 @@ def _predict_masks(
     folder, rows = MaskFolder(config.output, paths, outputs), []
     outputs.check(folder.table)
     try:
-        for (name,), examples in run.read_files(paths, skip_unreadable=config.skip_unreadable):
+        for (name,), examples in run.read_files(paths, **config.reading()):
             prediction = {key: x[0] for key, x in run.predictions(examples).items()}
             written = folder.write(name, *task.as_file(prediction, folder.source_of(name)))
             rows.append(_row(name, {**written, **task.columns(prediction)}))

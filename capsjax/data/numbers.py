@@ -1,6 +1,7 @@
 """Numbers as people write them in tables, with decimal points or commas, and with units."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -59,9 +60,12 @@ def amount(cell: str) -> tuple[str, str] | None:
     >>> [amount(x) for x in ["12.5%", "($1,200)", "1 044,5 €", "3", "7.png"]]
     [('12.5', '%'), ('-1,200', '$'), ('1044,5', '€'), ('3', ''), None]
     """
-    if is_number(cell):
-        return _tidied(cell), ""
-    if not (found := _AMOUNT.fullmatch(_tidied(" ".join(cell.split())).replace("–", "-"))):
+    if _PATTERNS["."].fullmatch(cell):
+        return cell, ""
+    text = " ".join(unicodedata.normalize("NFKC", cell).split()).replace("–", "-")
+    if is_number(text):
+        return _tidied(text), ""
+    if not (found := _AMOUNT.fullmatch(_tidied(text))):
         return None
     before, number, after = found.groups()
     is_negative = "-" in before or after.endswith("-") or ("(" in before and ")" in after)
@@ -71,6 +75,11 @@ def amount(cell: str) -> tuple[str, str] | None:
     if not (is_known and is_number(number)) or (currency and not _CURRENCY.fullmatch(currency)):
         return None
     return "-" * is_negative + number, currency + re.sub(r"(?<=\w{3})s$", "", unit)
+
+
+def is_money_or_a_share(unit: str) -> bool:
+    """Whether the unit of an `amount` is a currency or a percent sign."""
+    return unit == "%" or bool(_CURRENCY.fullmatch(unit))
 
 
 def are_amounts(cells: Collection[str]) -> bool:
@@ -83,6 +92,8 @@ def are_amounts(cells: Collection[str]) -> bool:
 
 def without_units(cells: Sequence[str], source: str) -> list[str]:
     """The numbers of one column, which must all have one unit. 12.5% is 12.5."""
+    if all(map(_PATTERNS["."].fullmatch, cells)):
+        return list(cells)
     found = {cell: amount(cell) for cell in dict.fromkeys(cells)}
     numbers = {cell: each[0] if each else cell for cell, each in found.items()}
     units = {each[1]: cell for cell, each in found.items() if each and each[0].strip("0.,")}
@@ -127,9 +138,13 @@ def parsed(cells: Sequence[str], source: str, decimal: str | None = None) -> np.
     >>> parsed(["1.234,5", "−2"], "").tolist(), parsed(["$1,234.5", "2e3"], "").tolist()
     ([1234.5, -2.0], [1234.5, 2000.0])
     """
-    cells, point = without_units(cells, source), decimal_mark([cells], source, decimal)
-    table = str.maketrans({point: ".", ".,".replace(point, ""): ""})
-    return np.array([cell.translate(table) for cell in cells], np.float64)
+    return values_of(cells, source, decimal_mark([cells], source, decimal))
+
+
+def values_of(cells: Sequence[str], source: str, point: str) -> np.ndarray:
+    """Those of one column, whose `decimal_mark` is `point`."""
+    group, bare = ".,".replace(point, ""), without_units(cells, source)
+    return np.array([cell.replace(group, "").replace(point, ".") for cell in bare], np.float64)
 
 
 def _may_be_thousands(cells: list[str]) -> bool:

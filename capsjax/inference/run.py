@@ -121,12 +121,15 @@ class Run:
             yield names, self._answers(self.predictions(examples))
 
     def read_files(
-        self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False
+        self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False, **how: Any
     ) -> Iterator[tuple[list[str], np.ndarray]]:
-        """The names and the stored examples that `predict_files` works on."""
+        """The names and the stored examples that `predict_files` works on.
+
+        `how` may give a table's `encoding` or its `decimal` mark.
+        """
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         self.asked()
-        return read_batches(paths, self.input, self._reading(skip_unreadable))
+        return read_batches(paths, self.input, self._reading(skip_unreadable)._replace(**how))
 
     def predictions(self, examples: Any) -> Predictions:
         """The task's arrays by name, for examples that have the stored size."""

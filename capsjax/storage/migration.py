@@ -36,6 +36,7 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "exact_labels": True,
         "input_columns": ["all"],
         "categories": None,
+        "decimal": None,
         "tidy_tables": False,
         "resize": "stretch",
     },

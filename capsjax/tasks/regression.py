@@ -42,6 +42,7 @@ def are_amounts(labelled: Labelled) -> bool:
     if sum(bool(unit) for _, unit in found.values()) > len(kinds) / 2:
         # A few doses or sizes that come again and again are classes.
         is_named = any(map(names_a_quantity, labelled.class_names)) or len(cells) < 2 * len(kinds)
+        is_named |= any(numbers.is_money_or_a_share(unit) for _, unit in found.values())
         return len(kinds) > (3 if is_named else MOST_NUMBERED_CLASSES)
     cells = [found[cell][0] for cell in cells if cell]
     kinds = set(cells)
@@ -197,8 +198,9 @@ class RegressionTask(TaskKind):
             titles = [*labelled.class_names, *[""] * cells.shape[1]]
             sources = (f"the labels{f' of the column {x}' * bool(x)}" for x in titles)
             columns = zip(cells.astype(str).T.tolist(), sources, strict=False)
-            decimal = self.settings.get("decimal") or labelled.decimal
-            decimal = labelled.decimal if labelled.decimal in (".", ",") else decimal
+            decimal = labelled.decimal
+            if decimal in (None, numbers.UNSURE):
+                decimal = self.settings.get("decimal") or decimal
             cells = np.array([numbers.parsed(*column, decimal) for column in columns]).T
         if len(bad := np.flatnonzero(~np.isfinite(cells).all(1))):
             raise CapsjaxError(

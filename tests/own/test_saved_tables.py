@@ -199,6 +199,7 @@ SUMS = f"450,{sum(k % 7 for k in range(30))},442.5"
         [",Size,,Result", HEADER, *ROWS],
         ["id,Size,Size,target", ",length,width,", *ROWS],
         ["My boxes", HEADER, ",cm,cm,kg", *ROWS],
+        ["```csv", HEADER, ",-,-,-", *ROWS, "```"],
         ["Exported by,Ann,,", HEADER, *ROWS],
     ],
 )
@@ -247,6 +248,12 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
 def test_a_formula_without_a_value_is_named(tmp_path):
     with pytest.raises(CapsjaxError, match=r"cell C3 .* never computed"):
         booked(tmp_path, [["a", "b", "label"], [1, 2, 3], [2, 3, "=A3+B3"]], lambda sheet: None)
+
+
+def test_a_sheet_of_notes_before_the_data_is_passed_over(tmp_path):
+    rows = [line.split(",") for line in (HEADER, *ROWS)]
+    found = booked(tmp_path, rows, lambda sheet: sheet.parent.create_sheet("A", 0).append(["Hi"]))
+    assert len(found.labels) == 30 and "the sheets 'A'" in str(found.account.passed_over)
 
 
 def people():

@@ -1,18 +1,21 @@
 """Columns of words among measurements. Each word is an input: 1 in the rows that have it."""
 
 import re
+import unicodedata
 
 import numpy as np
 
 from capsjax.console import counted, warn
-from capsjax.data.labelled import clean_name, listed
+from capsjax.data.labelled import listed
 from capsjax.data.readers.columns import Table, names_notes
 from capsjax.data.readers.names import may_be_missing, plain
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
 _MOST_BY_DEFAULT, _MOST = 100, 2000
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b|\d\d?:\d\d")
+DATE = re.compile(
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b|\d\d?:\d\d|(\w+,? )?(\d\d?\.? \w+\.?|\w+ \d\d?,) \d{4}\b"
+)
 
 
 def are_in(table: Table, column: int, labels: list[int]) -> bool:
@@ -21,7 +24,7 @@ def are_in(table: Table, column: int, labels: list[int]) -> bool:
     words = set(cells) - {""}
     if not 1 < len(set(cells)) <= min(_MOST_BY_DEFAULT, len(cells) / 2):
         return False
-    if names_notes(table.titles[column]) or all(map(_DATE.match, words)):
+    if names_notes(table.titles[column]) or all(map(DATE.match, words)):
         return False
     answers = list(zip(*(_cells(table, k) for k in labels), strict=True))
     return not len(set(zip(cells, answers, strict=False))) == len(set(cells)) == len(set(answers))
@@ -58,7 +61,12 @@ def flags(table: Table, column: int, words: list[str]) -> np.ndarray:
     return np.where(matches.any(1, keepdims=True), matches, np.nan)
 
 
+def _word(cell: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return plain(text).removesuffix(".")
+
+
 def _cells(table: Table, column: int) -> list[str]:
     cells = table.cells(column)
-    words = {x: "" if may_be_missing(x) else plain(clean_name(x)).casefold() for x in set(cells)}
+    words = {x: "" if may_be_missing(x) else _word(x) for x in set(cells)}
     return [words[cell] for cell in cells]

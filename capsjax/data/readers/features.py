@@ -9,7 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from capsjax.data.labelled import listed
-from capsjax.data.numbers import LARGEST, amount, are_amounts, decimal_mark, is_number, parsed
+from capsjax.data.numbers import (
+    LARGEST,
+    amount,
+    are_amounts,
+    decimal_mark,
+    is_number,
+    parsed,
+    values_of,
+)
 from capsjax.data.readers import arrays, categories
 from capsjax.data.readers.columns import (
     NoLabels,
@@ -91,9 +99,9 @@ def mixed_columns(table: Table, options: Options) -> list[int]:
 
 def settled(table: Table, columns: list[int], options: Options) -> tuple[list[int], Options]:
     """Measurements are joined by the columns of categories. The options say how all are read."""
-    numeric = [k for k in columns if holds_numbers(table, k) or not table.values(k) - {""}]
     if is_packed(table, columns) or options.layout not in (None, arrays.COLUMNS):
         return columns, options
+    numeric = [k for k in columns if holds_numbers(table, k) or not any(table.cells(k))]
     if not (options.layout or numeric != columns or _are_measurements(table, columns, options)):
         return columns, options
     if not options.input_columns and options.categories != ():
@@ -105,9 +113,9 @@ def settled(table: Table, columns: list[int], options: Options) -> tuple[list[in
         words = [(k, x) for k, x in named if k not in numeric and not _holds_truths(table, k)]
         found = tuple(x for k, name in words for x in categories.of(table, k, name))
         options = options._replace(categories=found)
-    written = [_written(table, k) for k in numeric if table.numbers(k) is None]
-    if not options.decimal and any("," in cell for column in written for cell in column):
-        amounts = [list(filter(amount, column)) for column in written]
+    written = [k for k in numeric if table.numbers(k) is None]
+    if not options.decimal and any("," in "".join(table.cells(k)) for k in written):
+        amounts = [list(filter(amount, _written(table, k))) for k in written]
         options = options._replace(decimal=decimal_mark(amounts, table.name, None))
     return columns, options._replace(layout=arrays.COLUMNS)
 
@@ -115,7 +123,7 @@ def settled(table: Table, columns: list[int], options: Options) -> tuple[list[in
 def is_packed(table: Table, columns: list[int]) -> bool:
     """Whether one column has all of an example's numbers, with spaces between them."""
     cells = [] if columns[1:] else table.cells(columns[0], 1)[0].split()
-    return len(cells) > 1 and all(map(is_number, cells)) and not amount(" ".join(cells))
+    return len(cells) >= arrays.FEWEST_STEPS and any(map(is_number, cells))
 
 
 def is_identifier(table: Table, column: int) -> bool:
@@ -193,7 +201,7 @@ def measurements(table: Table, columns: list[int], options: Options) -> np.ndarr
                 )
     point = decimal_mark(written.values(), table.name, table.decimal(options))
     for k, cells in written.items():
-        parts = dict(zip(cells, parsed(cells, table.name, point).tolist(), strict=True))
+        parts = dict(zip(cells, values_of(cells, table.name, point).tolist(), strict=True))
         found[k] = np.array(
             [parts.get(x, _TRUTHS.get(x.lower(), math.nan)) for x in table.cells(k)]
         )
@@ -210,7 +218,8 @@ def _names(table: Table, columns: list[int], options: Options) -> Sequence[str]:
 
 
 def _written(table: Table, column: int, most: int | None = None) -> list[str]:
-    return [x for x in dict.fromkeys(table.cells(column, most)) if not may_be_missing(x)]
+    cells = dict.fromkeys(table.cells(column, most))
+    return [x for x in cells if x[-1:].isdigit() or not may_be_missing(x)]
 
 
 def _holds_truths(table: Table, column: int) -> bool:
@@ -253,10 +262,9 @@ def holds_numbers(table: Table, column: int) -> bool:
     if table.numbers(column) is not None:
         return True
     cells = _written(table, column, _SAMPLED_ROWS) or _written(table, column)
-    words = sum(not amount(cell) for cell in cells)
-    if words > max(min(len(cells) / 2, 3), len(cells) / 10):
-        return False
-    return are_amounts(list(filter(amount, cells)))
+    amounts = list(filter(amount, cells))
+    most_words = max(min(len(cells) / 2, 3), len(cells) / 10)
+    return len(cells) - len(amounts) <= most_words and are_amounts(amounts)
 
 
 def _less_the_labels(

@@ -8,8 +8,8 @@ import numpy as np
 
 from capsjax.console import counted
 from capsjax.data.labelled import BLANK, Labelled
-from capsjax.data.numbers import has_decimals, is_number
-from capsjax.data.readers.names import may_be_missing, plain
+from capsjax.data.numbers import amount, has_decimals, is_number
+from capsjax.data.readers.names import may_be_missing
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
@@ -17,6 +17,8 @@ FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
     **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
 }
+UNKNOWN = (BLANK, "-1")
+"""The cells that say nothing, in a table that says no by 0."""
 _SPELLINGS = {"y": "1", "✓": "1", "✔": "1", "n": "0", "uncertain": "?", "unknown": "?", "u": "?"}
 _LIST = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}|set\(\)")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
@@ -40,7 +42,7 @@ def as_classes(
     if missing is None:
         has_noes = any(FLAGS.get(x) is False for x in written - {""})
         is_one_hot = all(sum(FLAGS.get(x, False) for x in row) == 1 for row in rows)
-        missing = (BLANK, "-1") if has_noes else (BLANK,) if "-1" in written else ()
+        missing = UNKNOWN if has_noes else (BLANK,) if "-1" in written else ()
         if is_one_hot and "-1" not in written and not options.multi_label:
             missing = ()
     silent = {x for x in written if x not in FLAGS and x not in ("-1", "-")}
@@ -119,5 +121,7 @@ def _unescaped(text: str) -> str:
 
 
 def _spelt(cell: str) -> str:
-    text = plain(cell.lower().replace("−", "-").replace(",", "."))
+    text, found = cell.lower(), amount(cell)
+    if found and not found[1] and len(parts := re.split("[.,]", found[0])) < 3:
+        text = f"{float('.'.join(parts)) + 0:.15g}"
     return _SPELLINGS.get(text, text)

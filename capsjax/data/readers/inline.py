@@ -13,7 +13,7 @@ from capsjax.console import say
 from capsjax.data.formats.delimited import Row
 from capsjax.data.labelled import clean_name
 from capsjax.data.numbers import amount, is_number
-from capsjax.data.readers import features
+from capsjax.data.readers import categories, features
 from capsjax.data.readers.arrays import FEWEST_STEPS
 from capsjax.data.readers.columns import NoLabels, Table, names_labels, names_paths, word
 from capsjax.data.readers.findings import are_findings
@@ -138,16 +138,17 @@ def as_texts(written: Iterable[str]) -> np.ndarray:
 
 def _is_a_header(table: Table, options: Options) -> bool:
     first, below = table.rows[0].cells, Table(table.name, None, table.rows[1:])
-    given = (options.text_column, options.label_column, options.grouped_by)
+    given = (*(options.text_column or "").split(","), options.label_column, options.grouped_by)
     named = {x.casefold() for x in (*given, *options.named_inputs) if x and not is_number(x)}
     if any(names_labels(x) or names_text(x) or x.casefold() in named for x in first):
         return not all(map(is_number, first))
     if len(first) > FEWEST_STEPS:
         numbers = [cell for cell in first if is_number(cell)]
         counts = numbers == [str(k) for k in range(len(numbers))]  # as pandas heads an array
-        again = (cell in below.cells(k) for k, cell in enumerate(first) if cell)
-        if options.tidy_tables and not counts and len(numbers) < len(first) / 2:
-            return first in (row.cells for row in below.rows) or sum(again) < len(first) / 4
+        if options.tidy_tables and not (numbers and counts) and len(numbers) < len(first) / 2:
+            others = Table(table.name, None, [x for x in below.rows[:1000] if x.cells != first])
+            again = sum(cell in others.cells(k) for k, cell in enumerate(first) if cell)
+            return again < len(first) / 4  # or it is a row of categories
         return counts or len(numbers) < len(first) / 2
     # A label is no header if it comes again, or if it is a number.
     shortest = min(range(len(first)), key=lambda k: len(below.values(k)))
@@ -184,11 +185,14 @@ def _are_names_of_rows(table: Table, texts: list[int], options: Options) -> bool
     """As are the passengers' or the cars' names in a table of their measurements."""
     if texts[1:] or names_text(table.titles[texts[0]]) or options.input == "text":
         return False
+    if _mostly(categories.DATE.match, table, texts[0]):
+        return True
     if _mostly(lambda cell: len(cell.split()) >= _FEWEST_WORDS or len(cell) > 40, table, texts[0]):
         return False
     with contextlib.suppress(NoLabels):
-        numbers = features.value_columns(dataclasses.replace(table, has_labels=False), options, 3)
-        return sum(not are_findings(table.values(k)) for k in numbers) >= 3
+        numbers = features.value_columns(dataclasses.replace(table, has_labels=False), options, 2)
+        fewest = 1 if categories.are_in(table, texts[0], []) else 3
+        return sum(not are_findings(table.values(k)) for k in numbers) >= fewest
     return False
 
 

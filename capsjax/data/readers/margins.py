@@ -20,11 +20,13 @@ _SUMMARY = re.compile(
 )
 _TOTAL = re.compile(r"\b(sub-?)?total\b", re.IGNORECASE)
 _NOTE = re.compile(r"[*†‡#©]|(sources?|notes?|quelle|legend) ?:|\(?\d+ rows\b", re.IGNORECASE)
+_RULE = re.compile(r"```\w*|[-=]+( [-=]+)+")
 _SAMPLED_ROWS, _MOST_ABOVE, _MOST_BELOW = 50, 8, 12
 
 
 def without(name: str, rows: list[Row], unused: list[str]) -> list[Row]:
     """The header, as one row, and the data. What is left out is added to `unused`."""
+    rows = [x for x in rows if not _RULE.fullmatch(" ".join(filter(None, x.cells)))] or rows
     wide = [row for row in rows if len(_filled(row)) > 1] or rows
     if len(wide) == 1 and wide[0] is rows[-1] and _has_usual_titles(rows[-1]):
         raise CapsjaxError(f"{name} has a header, but no rows.")
@@ -86,7 +88,10 @@ def _is_no_example(row: Row, above: list[Row], sample: list[Row], is_apart: bool
     if _NOTE.match(first) and " " in first:
         return not is_among_prose or (not rest and (is_apart or first[0] not in "#*"))
     is_phrase = " " in first and not (rest or amount(first) or FILE_NAME.search(first))
-    return is_phrase and (not is_among_prose or (is_apart and len(row.cells) == 1))
+    are_others_full = all(len(_filled(x)) > 1 for x in sample[1:]) or len(row.cells) == 1
+    return (
+        is_phrase and are_others_full and (not is_among_prose or (is_apart and len(row.cells) == 1))
+    )
 
 
 def _without_sums(rows: list[Row]) -> list[Row]:
@@ -132,7 +137,8 @@ def _with_one_header(rows: list[Row], name: str, unused: list[str]) -> list[Row]
         words = {k: x for k, x in cells.items() if not may_be_missing(x)}
         if any(map(amount, words.values())) or any(map(FILE_NAME.search, row.cells)):
             return False
-        if _has_usual_titles(row):
+        above = rows[index - 1]
+        if _has_usual_titles(row) and not (_has_usual_titles(above) and all(above.cells[1:])):
             words = dict(enumerate(row.cells))
         elif any(len(cell.split()) > 3 for cell in row.cells) and len(words) < 2:
             return False  # a text, with a slip for its number

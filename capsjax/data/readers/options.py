@@ -5,7 +5,10 @@ from typing import NamedTuple
 NO_COLUMN = "none"
 ALL_COLUMNS = ("all",)
 """As `--input_columns`: every column of numbers that plays no other part, even an identifier."""
-OF_TABLES = ("label_column", "text_column", "input_columns", "label_separators", "encoding")
+OF_TABLES = (
+    *("label_column", "text_column", "input_columns", "label_separators", "encoding"),
+    *("categories", "tidy_tables"),
+)
 OF_TABLES_OR_ARRAYS = (*OF_TABLES, "layout", "split_column")
 """The flags that other layouts do not read."""
 

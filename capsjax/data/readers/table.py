@@ -122,7 +122,10 @@ def sheets_of(
     if not any(sheets.values()):
         raise CapsjaxError(f"{path} is empty.")
     splits = {title: split for title in sheets if (split := split_within(title))}
-    chosen: Any = splits if len(splits) > 1 else {next(iter(sheets)): source.split}
+    sizes = {title: sum(len(row.cells) for row in rows) for title, rows in sheets.items()}
+    least = max(sizes.values()) / 10 if options.tidy_tables else 0  # unlike a sheet of notes
+    first = next(title for title in sheets if sizes[title] >= least)
+    chosen: Any = splits if len(splits) > 1 else {first: source.split}
     if others := sheets.keys() - chosen.keys():
         unused.append(f"the sheets {listed(others)} of {path.name}")
     for title, split in chosen.items():
@@ -144,6 +147,8 @@ def _read(
         return _of_files(tidied(start[0], split, start[1]), start[1], locator, options)
     if within := within or _few_numbers(name, rows, locator, options):
         return _of_cells(tidied(within[0], split), within[1], options)
+    if len(rows) == 1 and not any(map(paths.FILE_NAME.search, rows[0].cells)):
+        raise NothingFound(f"{name} has a header, but no rows.")
     raise NothingFound(
         f"No row of {name} has both a label and {'an' if locator.kind.noun[0] in 'aeiou' else 'a'} "
         f"{locator.kind.noun} in {locator.roots[0]}, such as line {rows[-1].line}: "
@@ -184,7 +189,8 @@ def _of_cells(table: Table, held: list[int], options: Options) -> Part:
 def described(table: Table, held: list[int], layout: str | None, options: Options) -> str:
     """The columns of the examples, in words."""
     if not (layout and held[1:]):
-        return f"the {'numbers' if layout else 'text'} in {listed(map(table.title, held))}"
+        titles = " and ".join(listed([table.title(k)]) for k in held)
+        return f"the {'numbers' if layout else 'text'} in {titles}"
     words = [x for x in map(table.title, held) if categories.known(x, options)]
     numbers = f"{counted(len(held) - len(words), 'column')} of numbers"
     return f"{numbers}, the categories in {listed(words)}" if words else numbers
@@ -215,7 +221,7 @@ def tidied(table: Table, split: str | None = None, least: int = 0) -> Table:
         if any(row.cells[width:]):
             raise CapsjaxError(
                 f"{table.name}, line {row.line} has {len(row.cells)} cells, not {width}. Quote any "
-                "with the separator."
+                "with the separator, and close every quote."
             )
     return Table(table.name, table.header, rows, split)
 

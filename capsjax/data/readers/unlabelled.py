@@ -57,7 +57,7 @@ def read(path: epath.Path, kind: FileType, options: Options, is_text: bool) -> I
         examples: Files | np.ndarray
         if has_files and (start := _of_files(name, rows, locator, options)):
             found, column = start
-            held, split = [], split or split_within(path.stem) or "test"
+            held, split = list[int](), split or split_within(path.stem) or "test"
             files = [
                 paths.located(locator, cell, split, found.place(row), options.skip_unreadable)
                 for row, cell in zip(found.rows, found.cells(column), strict=True)

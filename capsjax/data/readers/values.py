@@ -74,9 +74,13 @@ def as_classes(found: Labelled, labels: Labels, options: Options) -> Labelled:
         known = options.class_names if len(options.class_names) == len(first) else ()
         titles = list(labels.titles or known)
         numbers = np.stack(found.labels).astype(np.float64)
-        present = np.where(np.isnan(numbers) | (numbers == -1), 0, numbers)
-        _, titles = arrays.class_labels([present], titles, "`labels`")
+        is_odd = np.isnan(numbers) | (numbers == -1)
+        rows, titles = arrays.class_labels([np.where(is_odd, 0, numbers)], titles, "`labels`")
         values = dict(zip(titles, labels.columns or range(len(first)), strict=True))
+        if not is_odd.any():
+            found = dataclasses.replace(found, labels=rows, class_names=titles, label_values=values)
+            told = found.is_multi_label and options.missing_labels is None
+            return found.telling(missing_labels=findings.UNKNOWN) if told else found
         cells = [tuple("" if math.isnan(x) else f"{x:g}" for x in row) for row in numbers.tolist()]
         found = dataclasses.replace(found, labels=cells, label_values=values)
         return findings.as_classes(found, titles, options)[0]
