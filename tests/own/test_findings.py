@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from capsjax.analysis import curves
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig, find_examples
 from capsjax.models import Classification
@@ -71,6 +72,8 @@ def test_the_figures_are_those_of_the_known_labels():
         "balanced_accuracy": lambda y, x: metrics.balanced_accuracy_score(y, x > 0.5),
     }.items():
         assert found[name] == pytest.approx(np.mean([of(*x) for x in known]))
+    figure = curves.of_each_class(TARGETS > 0, SCORES, "abc", TARGETS >= 0)
+    assert figure.axes[0].lines[0].get_label() == f"{metrics.roc_auc_score(*known[0]):.3f} a"
     other = np.where(TARGETS < 0, 1 - SCORES, SCORES)
     each = [kind.metrics({"scores": x}, jnp.asarray(TARGETS)) for x in (SCORES, other)]
     assert all(np.array_equal(each[0][name], each[1][name]) for name in ("accuracy", "f1"))

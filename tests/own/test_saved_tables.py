@@ -196,6 +196,7 @@ SUMS = f"450,{sum(k % 7 for k in range(30))},442.5"
         [HEADER, *ROWS, f",{SUMS}"],
         [HEADER, *ROWS[:3], "North total,4.5,3,3.75", *ROWS[3:], f"Grand Total,{SUMS}"],
         [HEADER, *ROWS, "", "Source: a survey, 2020", "* provisional,,,", "Made by the lab"],
+        [HEADER, *ROWS, "TOTAL,1,2,all", "Sizes are in cm, outside", "(1) a guess"],
         [",Size,,Result", HEADER, *ROWS],
         ["id,Size,Size,target", ",length,width,", *ROWS],
         ["My boxes", HEADER, ",cm,cm,kg", *ROWS],

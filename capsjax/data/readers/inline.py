@@ -30,6 +30,7 @@ _PAIRS = re.compile(
 _TEXT = re.compile(
     r"(text|sentence|review|message|comment|tweet|utterance|query|question|content|body)(text)?s?"
 )
+_ALSO_TEXT = re.compile("headline|summary|description|caption|abstract|phrase")
 # Spaces between words, or a script that has none.
 _PROSE = re.compile(r"\w\W* \W*\w|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
 _WORD = re.compile(r"[^\W\d_]")
@@ -184,6 +185,8 @@ def _pair(table: Table) -> list[int]:
 def _are_names_of_rows(table: Table, texts: list[int], options: Options) -> bool:
     """As are the passengers' or the cars' names in a table of their measurements."""
     if texts[1:] or names_text(table.titles[texts[0]]) or options.input == "text":
+        return False
+    if _ALSO_TEXT.search(word(table.titles[texts[0]])):
         return False
     if _mostly(categories.DATE.match, table, texts[0]):
         return True

@@ -77,21 +77,26 @@ def _end_of_data(rows: list[Row]) -> int:
 
 
 def _is_no_example(row: Row, above: list[Row], sample: list[Row], is_apart: bool) -> bool:
-    first, *rest = _filled(row)
-    column = row.cells.index(first)
-    if first in _column(above, column) or (FILE_NAME.search(first) and " " not in first):
+    words = {k: x for k, x in enumerate(row.cells) if not (_is_a_value(x) or may_be_missing(x))}
+    is_new = not any(x in _column(above, k) for k, x in words.items())
+    if not words or any(FILE_NAME.search(x) and " " not in x for x in words.values()):
         return False
+    (column, first), count = next(iter(words.items())), len(_filled(row))
     if _SUMMARY.fullmatch(first.rstrip(": ")):
-        return all(amount(x) or may_be_missing(x) or x.startswith(UNCOMPUTED) for x in rest)
+        return is_new and (len(words) == 1 or any(map(_is_a_value, row.cells)))
+    if " " not in first or any(row.cells[:column]) or first in _column(above, column):
+        return False
     usual = _column(sample, column)
-    is_among_prose = sum(" " in cell for cell in usual) > len(usual) / 4
-    if _NOTE.match(first) and " " in first:
-        return not is_among_prose or (not rest and (is_apart or first[0] not in "#*"))
-    is_phrase = " " in first and not (rest or amount(first) or FILE_NAME.search(first))
-    are_others_full = all(len(_filled(x)) > 1 for x in sample[1:]) or len(row.cells) == 1
-    return (
-        is_phrase and are_others_full and (not is_among_prose or (is_apart and len(row.cells) == 1))
-    )
+    if sum(" " in cell for cell in usual) > len(usual) / 4:  # it may be a text without its label
+        if _NOTE.match(first):
+            return count == 1 and (is_apart or first[0] not in "#*")
+        return is_apart and len(row.cells) == 1
+    is_short = len(row.cells) == 1 or all(len(_filled(x)) > count for x in sample[1:])
+    return bool(_NOTE.match(first)) or (is_new and is_short and len(words) == count)
+
+
+def _is_a_value(cell: str) -> bool:
+    return bool(amount(cell)) or cell.startswith(UNCOMPUTED)
 
 
 def _without_sums(rows: list[Row]) -> list[Row]:
