@@ -196,7 +196,7 @@ SUMS = f"450,{sum(k % 7 for k in range(30))},442.5"
         [HEADER, *ROWS, f",{SUMS}"],
         [HEADER, *ROWS[:3], "North total,4.5,3,3.75", *ROWS[3:], f"Grand Total,{SUMS}"],
         [HEADER, *ROWS, "", "Source: a survey, 2020", "* provisional,,,", "Made by the lab"],
-        [HEADER, *ROWS, "TOTAL,1,2,all", "Sizes are in cm, outside", "(1) a guess"],
+        [HEADER, *ROWS, "TOTAL,1,2,all", "Sizes are in cm, outside", "(1) guessed"],
         [",Size,,Result", HEADER, *ROWS],
         ["id,Size,Size,target", ",length,width,", *ROWS],
         ["My boxes", HEADER, ",cm,cm,kg", *ROWS],
@@ -214,6 +214,7 @@ def test_what_surrounds_the_rows_is_no_example(tmp_path, lines):
 def test_rows_that_only_look_like_totals_or_notes_stay(tmp_path):
     lines = ["label,text", "total,12", "date,today it is", "total,14", "note,Note: buy milk"]
     assert len(read(tmp_path, lines).inputs) == 4
+    assert len(read(tmp_path, ["id,text,label", "1,a b,0", "2,c d,1", "4,total,1"]).inputs) == 3
     assert len(read(tmp_path, [*of_texts(LABELS), "# so good,c1", "Note: fine,c0"]).inputs) == 32
 
 

@@ -19,7 +19,9 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _TOTAL = re.compile(r"\b(sub-?)?total\b", re.IGNORECASE)
-_NOTE = re.compile(r"[*†‡#©]|(sources?|notes?|quelle|legend) ?:|\(?\d+ rows\b", re.IGNORECASE)
+_NOTE = re.compile(
+    r"[*†‡#©]|\(?\d\) [^\W\d]|(sources?|notes?|quelle|legend) ?:|\(?\d+ rows\b", re.IGNORECASE
+)
 _RULE = re.compile(r"```\w*|[-=]+( [-=]+)+")
 _SAMPLED_ROWS, _MOST_ABOVE, _MOST_BELOW = 50, 8, 12
 
@@ -79,12 +81,14 @@ def _end_of_data(rows: list[Row]) -> int:
 def _is_no_example(row: Row, above: list[Row], sample: list[Row], is_apart: bool) -> bool:
     words = {k: x for k, x in enumerate(row.cells) if not (_is_a_value(x) or may_be_missing(x))}
     is_new = not any(x in _column(above, k) for k, x in words.items())
-    if not words or any(FILE_NAME.search(x) and " " not in x for x in words.values()):
+    if not words or any(row.cells[: min(words)]):
+        return False
+    if any(FILE_NAME.search(x) and " " not in x for x in words.values()):
         return False
     (column, first), count = next(iter(words.items())), len(_filled(row))
     if _SUMMARY.fullmatch(first.rstrip(": ")):
         return is_new and (len(words) == 1 or any(map(_is_a_value, row.cells)))
-    if " " not in first or any(row.cells[:column]) or first in _column(above, column):
+    if " " not in first or first in _column(above, column):
         return False
     usual = _column(sample, column)
     if sum(" " in cell for cell in usual) > len(usual) / 4:  # it may be a text without its label
@@ -96,7 +100,7 @@ def _is_no_example(row: Row, above: list[Row], sample: list[Row], is_apart: bool
 
 
 def _is_a_value(cell: str) -> bool:
-    return bool(amount(cell)) or cell.startswith(UNCOMPUTED)
+    return bool(amount(cell) and not _NOTE.match(cell)) or cell.startswith(UNCOMPUTED)
 
 
 def _without_sums(rows: list[Row]) -> list[Row]:
@@ -104,7 +108,7 @@ def _without_sums(rows: list[Row]) -> list[Row]:
     kept: list[Row] = []
     start = 0
     for row in rows:
-        is_named = any(len(x) < 40 and _TOTAL.search(x) for x in row.cells[:3])
+        is_named = any(len(x) < 40 and _TOTAL.search(x) for x in (*row.cells[:3], row.cells[-1]))
         is_last = row is rows[-1] and not row.cells[0]
         if (is_named or is_last) and any(_adds_up(row, kept[k:]) for k in {start, 0}):
             start = len(kept)
