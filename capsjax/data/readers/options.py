@@ -5,7 +5,10 @@ from typing import NamedTuple
 NO_COLUMN = "none"
 ALL_COLUMNS = ("all",)
 """As `--input_columns`: every column of numbers that plays no other part, even an identifier."""
-OF_TABLES = ("label_column", "text_column", "input_columns", "label_separators", "encoding")
+OF_TABLES = (
+    *("label_column", "text_column", "input_columns", "label_separators", "encoding"),
+    *("categories", "tidy_tables"),
+)
 OF_TABLES_OR_ARRAYS = (*OF_TABLES, "layout", "split_column")
 """The flags that other layouts do not read."""
 
@@ -25,6 +28,9 @@ class Options(NamedTuple):
     missing_labels: tuple[str, ...] | None = None
     exact_labels: bool = False
     input_columns: tuple[str, ...] | None = None
+    categories: tuple[str, ...] | None = None
+    decimal: str | None = None
+    tidy_tables: bool = True
     split_column: str | None = None
     text_column: str | None = None
     group_column: str | None = None
