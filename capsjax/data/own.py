@@ -32,7 +32,7 @@ class SourceConfig(LocationConfig):
         None, "A folder of examples, a table, or a NumPy file.", identity=False, is_path=True
     )
     labels: str | None = option(
-        None, "A table of labels, or their .npy file.", identity=False, is_path=True
+        None, "A table of labels, their .npy file, or COCO's .json.", identity=False, is_path=True
     )
     label_column: str | None = option(None, "The header of its labels, or several with commas.")
     label_separators: str | None = option(
@@ -80,12 +80,36 @@ class SourceConfig(LocationConfig):
         "What the top folders are, even if they are named like splits or masks.",
         choices=("classes",),
     )
+    folders_only: bool = option(
+        False, "Tell masks by their folders' names alone, and join no table to class folders."
+    )
+    masks: str | None = option(
+        None, "What only the paths of the masks to learn hold, such as rater1 or '*.png'."
+    )
+    several_masks: str | None = option(
+        None,
+        "Whether an example's masks are a class each, one class together, or raters' votes.",
+        choices=("classes", "union", "majority"),
+    )
+    missing_masks: str | None = option(
+        None, "Leave out examples with no mask, or take it as empty.", choices=("skip", "empty")
+    )
+    mask_classes: tuple[str, ...] | None = option(
+        None, "The names that outlines are numbered by, from 1. By default in their own order."
+    )
+    run_order: str | None = option(
+        None, "Along which a table's run lengths count pixels.", choices=("columns", "rows")
+    )
+    modalities: tuple[str, ...] | None = option(
+        None, "The words, such as t1,t2, in the names of the files that are an example's channels."
+    )
 
     def reading(self, run: Settings | None = None, class_names: Sequence[str] = ()) -> Options:
         """What the readers need of these flags, and of a `run`'s settings and `class_names`."""
         facts: Any = {
             "multi_label": bool(run and run.get("multi_label")),
             "input": run.get("input") if run else None,
+            "task": run.get("task") if run else None,
             "class_names": tuple(class_names),
         }
         return Options(**{x: getattr(self, x) for x in Options._fields if x not in facts}, **facts)

@@ -9,9 +9,10 @@ import numpy as np
 from etils import epath
 
 from capsjax.console import warn
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import Files, FileType
 from capsjax.data.memory import unlabelled
-from capsjax.data.readers import archives, table
+from capsjax.data.readers import archives, pairing, table
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, passed_over
 from capsjax.errors import CapsjaxError
@@ -54,6 +55,7 @@ def read_batches(
     """Names and examples. A name is a path as it was given, `ARRAYS[INDEX]` or `TABLE:LINE`."""
     kind = input.file_type
     files = [entry for path in paths for entry in _files(os.fspath(path), kind)]
+    files = pairing.to_predict(files, kind, options)
     found = False
     for hold_many, group in itertools.groupby(files, lambda x: _holds_many(x[1], kind)):
         names, places = zip(*group, strict=True)
@@ -71,6 +73,7 @@ def read_batches(
 
 
 def _holds_many(path: epath.Path, kind: FileType) -> bool:
+    path = paths_of(path)[0]
     is_collection = archives.is_array_file(path) or path.suffix.lower() in table.SUFFIXES
     return is_collection and not kind.matches(path)
 

@@ -282,6 +282,7 @@ class Run:
     def _reading(self, skip_unreadable: bool = False) -> Options:
         trained = SourceConfig.from_dict(self.config)
         how = {name: getattr(trained, name) for name in ("layout", "text_column", "input_columns")}
+        how |= {"folders_only": trained.folders_only, "modalities": trained.modalities}
         return Options(**how, skip_unreadable=skip_unreadable)
 
     @property

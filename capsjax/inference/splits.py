@@ -34,6 +34,8 @@ CHOICES = (*SPLITS, "all")
 _AS_IN_TRAINING = (
     *("layout", "label_separators", "missing_labels", "exact_labels", "ignore_labels"),
     *("folders", "text_column", "input_columns"),
+    *("folders_only", "masks", "several_masks", "missing_masks", "mask_classes", "run_order"),
+    "modalities",
 )
 
 

@@ -34,6 +34,9 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     "split_seed": {
         "missing_labels": [],
         "exact_labels": True,
+        "folders_only": True,
+        **dict.fromkeys(("masks", "several_masks", "missing_masks")),
+        **dict.fromkeys(("mask_classes", "run_order", "modalities")),
         "input_columns": ["all"],
         "resize": "stretch",
     },

@@ -1,6 +1,7 @@
 """A folder for each class, with a folder for each split above them, within them, or nowhere."""
 
 import re
+from collections.abc import Collection
 
 from etils import epath
 
@@ -28,11 +29,13 @@ class NoClasses(NothingFound):
     """There are folders of examples, but their names are no classes."""
 
 
-def read_folders(root: epath.Path, kind: FileType, options: Options) -> Labelled | None:
-    """The files below each class's folder, or None if `root` has no such folders."""
+def read_folders(
+    root: epath.Path, kind: FileType, options: Options, others: Collection[epath.Path] = ()
+) -> Labelled | None:
+    """The files below each class's folder but for some `others`, or None if there are none."""
     inner = [path for path in subfolders(root) if not kind.matches(path)]
     if len(inner) == 1 and not split_called(inner[0].name) and len(subfolders(inner[0])) > 1:
-        return read_folders(inner[0], kind, options)  # an archive's own top folder
+        return read_folders(inner[0], kind, options, others)  # an archive's own top folder
     are_classes = options.folders == "classes"
     of_splits = [] if are_classes else _split_folders(inner)
     places = [(split, _unwrapped(path)) for split, path in of_splits]
@@ -49,9 +52,12 @@ def read_folders(root: epath.Path, kind: FileType, options: Options) -> Labelled
     rows, empty, loose, class_names = [], [], {}, set()
     for split, place in places:
         classes = [path for path in subfolders(place) if not kind.matches(path)]
-        loose[place] = sum(map(kind.matches, entries(place)))
+        loose[place] = sum(kind.matches(x) and x not in others for x in entries(place))
         for folder in classes:
-            name, paths = clean_name(folder.name), list(files_below(folder, kind))
+            name, every = clean_name(folder.name), list(files_below(folder, kind))
+            paths = [path for path in every if path not in others] if others else every
+            if every and not paths:
+                continue
             rows += [(path, folder, split) for path in paths]
             is_trained = split == "train" and name not in options.ignore_labels
             class_names |= {name} if is_trained else set()

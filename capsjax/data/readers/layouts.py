@@ -1,13 +1,16 @@
 """Tells how a user's files are laid out, and hands them to the reader of that layout."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from etils import epath
 
+from capsjax.console import counted
 from capsjax.data.formats import records
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import (
     SPLITS,
     Files,
@@ -18,13 +21,15 @@ from capsjax.data.labelled import (
     listed,
     split_within,
 )
-from capsjax.data.readers import archives, folders, pairs, table
+from capsjax.data.readers import archives, flat_splits, folders, masked, modalities, outlines, table
+from capsjax.data.readers.matching import shared_start
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import entries, files_below, passed_over, subfolders
 from capsjax.errors import CapsjaxError
 
 _PACKED = re.compile(r"\.(zip|tar|tgz|7z|rar|tar\.(gz|xz|bz2))$", re.IGNORECASE)
 _UNPACK = "{} is packed. Unpack it, and pass that folder as --data_dir."
+_WITHOUT_MASKS = ("classification", "regression")
 _OF_LABELS = re.compile("label|class|annot|truth|target", re.IGNORECASE)
 
 
@@ -32,31 +37,94 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
     """The examples in a folder or a file."""
     if not root.is_dir():
         return _read_file(root, kind, options)
+    if not (masks := masked.find(root, kind, options)):
+        return _read_folder(root, kind, options)
+    return _read_past(masks, root, kind, options) or _segmented(
+        masks.read(), root, kind, masks.files
+    )
+
+
+def _read_past(
+    masks: masked.Masked, root: epath.Path, kind: FileType, options: Options
+) -> Found | None:
+    """The examples with the labels of their folders or of a table, unless the masks are meant."""
+    is_asked = options.task in _WITHOUT_MASKS or (not options.task and options.folders == "classes")
+    if masks.is_declared and not is_asked:
+        return None
+    options = options._replace(modalities=masks.modalities or options.modalities)
+    files = set(masks.files)
+    sources = [source for source in _tables(root) if is_asked or source.path not in files]
+    by_folders = (masks.are_in_classes and not options.task) or (
+        is_asked and (masks.are_in_classes or not sources or options.folders == "classes")
+    )
+    if by_folders:
+        # The classes may be within `images`, and again within `masks`.
+        above = shared_start([x.path.parent.parts for x in masks.examples])
+        place = root if sources else root.joinpath(*above[len(root.parts) :])
+        with contextlib.suppress(NothingFound):
+            return _read_folder(place, kind, options, files)
+    if sources:
+        # Masks often come with a table of something else.
+        with contextlib.suppress(*([] if is_asked or options.label_column else [CapsjaxError])):
+            found = _read_tables(sources, root, kind, options, files)
+            is_of_files = isinstance(found.labelled.inputs, Files) and not masks.is_doubtful
+            if is_asked or paths_of(found.labelled.labels[0]) or (is_of_files and not options.task):
+                return found
+    if is_asked:
+        _no_classes(root)
+    return None
+
+
+def _segmented(
+    labelled: Labelled, root: epath.Path, kind: FileType, masks: Collection[epath.Path] = ()
+) -> Found:
+    found = Found(labelled, lambda: labelled)
+    return _accounted(found, root, kind, [], masks=masks, unread=())
+
+
+def _read_folder(
+    root: epath.Path, kind: FileType, options: Options, masks: Collection[epath.Path] = ()
+) -> Found:
+    """The examples of class folders, arrays or tables. The `masks` are none of them."""
     may_be_other = options.folders != "classes"
-    if may_be_other and (paired := pairs.read_pairs(root, kind)):
-        return _accounted(Found(paired, lambda: _no_classes(root)), root, kind, [])
-    sources, fault = _tables(root), None
+    sources, fault = [x for x in _tables(root) if x.path not in masks], None
+    is_joined = may_be_other and not options.folders_only
+    flat = flat_splits.find(root, kind, _likely_tables) if is_joined else {}
     try:
-        labelled = folders.read_folders(root, kind, options)
+        others = {*masks, *(path for folder in flat for path in files_below(folder, kind))}
+        labelled = folders.read_folders(root, kind, options, others)
     except folders.NoClasses as error:
         labelled, fault = None, error
     if labelled and not (may_be_other and sources and len(labelled.class_names) < 2):
+        whole, read = flat_splits.joined(labelled, flat, kind, options)
+        sources = [source for source in sources if source.path not in read]
         if may_be_other and sources and not options.class_names:
             _check_they_agree(labelled, sources, kind, options)
-        return _accounted(Found(labelled, lambda: labelled), root, kind, [])
+        whole = modalities.as_channels(whole, options.modalities or ())
+        return _accounted(Found(whole, lambda: whole), root, kind, read, masks=masks)
     if not fault and (found := _read_array_files(root, kind, options)):
         return found
     if sources:
-        if len({source.split for source in sources}) < len(sources):
-            raise CapsjaxError(
-                f"{root} has several tables: {listed(source.path.name for source in sources)}. "
-                "Pass the one with the labels as --labels."
-            )
-        found = table.read_tables(sources, kind, options)
-        return _accounted(found, root, kind, [source.path for source in sources])
-    if len(inner := subfolders(root)) == 1 and not fault and not split_within(inner[0].name):
+        return _read_tables(sources, root, kind, options, masks)
+    if len(inner := subfolders(root)) == 1 and not (fault or masks or split_within(inner[0].name)):
         return read_place(inner[0], kind, options)  # an archive's own top folder
     raise fault or NothingFound(_nothing_in(root, kind))
+
+
+def _read_tables(
+    sources: list[table.Source],
+    root: epath.Path,
+    kind: FileType,
+    options: Options,
+    masks: Collection[epath.Path],
+) -> Found:
+    if len({source.split for source in sources}) < len(sources):
+        raise CapsjaxError(
+            f"{root} has several tables: {listed(source.path.name for source in sources)}. "
+            "Pass the one with the labels as --labels."
+        )
+    found = table.read_tables(sources, kind, options)
+    return _accounted(found, root, kind, [source.path for source in sources], masks=masks)
 
 
 def read_with_labels(
@@ -76,7 +144,14 @@ def read_with_labels(
         return table.read_labels(labels, inputs[0].array, root, options)
     if archives.is_array_file(labels):
         raise CapsjaxError(f"{labels} is an array, so --data_dir must be the array of examples.")
+    if options.task not in _WITHOUT_MASKS and (
+        drawn := masked.read_labels(labels, root, kind, options)
+    ):
+        return _segmented(drawn, root or labels.parent, kind)
     found = table.read_tables([table.Source(labels, root or labels.parent)], kind, options)
+    lacks_masks = options.task == "segmentation" and not paths_of(found.labelled.labels[0])
+    if lacks_masks and (masks := masked.find(root or labels.parent, kind, options)):
+        return _segmented(masks.read(), root or labels.parent, kind, masks.files)
     return _accounted(found, root or labels.parent, kind, [labels], deep=root is not None)
 
 
@@ -105,7 +180,7 @@ def _check_they_agree(
 def _read_file(path: epath.Path, kind: FileType, options: Options) -> Found:
     if archives.is_array_file(path):
         return archives.read_archives(archives.named_arrays(path, options), path, options)
-    if path.suffix.lower() in table.SUFFIXES:
+    if path.suffix.lower() in table.SUFFIXES or outlines.is_of_coco(path):
         return read_with_labels(None, path, kind, options)
     if _PACKED.search(path.name):
         raise CapsjaxError(_UNPACK.format(path))
@@ -158,16 +233,36 @@ def _likeliest(paths: list[epath.Path]) -> list[epath.Path]:
 
 
 def _accounted(
-    found: Found, root: epath.Path, kind: FileType, read: Iterable[epath.Path], deep: bool = True
+    found: Found,
+    root: epath.Path,
+    kind: FileType,
+    read: Iterable[epath.Path],
+    deep: bool = True,
+    masks: Collection[epath.Path] = (),
+    unread: Iterable[str] = masked.FLAGS,
 ) -> Found:
-    """With every file below `root` that is not used in its account."""
+    """With every file below `root` that is not used in its account, where `masks` are called so."""
     inputs, labels = found.labelled.inputs, found.labelled.labels
-    used = [*read, *(() if isinstance(inputs, np.ndarray) else inputs.items)]
-    used += [label for label in labels if isinstance(label, epath.Path)]
+    items = () if isinstance(inputs, np.ndarray) else inputs.items
+    used = [*read, *(path for item in (*items, *labels) for path in paths_of(item))]
+    unused = sorted(set(masks) - set(used))
     is_listed = deep or isinstance(inputs, Files)
-    phrases = passed_over(root, used, kind, deep=deep) if is_listed else []
-    labelled = found.labelled.passing_over(*phrases)
-    return Found(labelled, lambda: found.as_classes().passing_over(*phrases))
+    phrases = passed_over(root, used + unused, kind, deep=deep) if is_listed else []
+    are_masks = len(labels) and paths_of(labels[0])
+    if unused:
+        example = str(unused[0]).removeprefix(f"{root}/")
+        count = counted(len(unused), "file of masks", "files of masks")
+        use = "" if are_masks else ", which are for --task=segmentation"
+        phrases.append(f"{count} (such as {example}){use}")
+    read_flags = {*found.labelled.account.settings, *(["masks"] if masks else [])}
+    flags = [flag for flag in unread if flag not in read_flags]
+
+    def told(labelled: Labelled) -> Labelled:
+        return labelled.passing_over(*phrases).not_reading(*flags)
+
+    return Found(
+        told(found.labelled), lambda: _no_classes(root) if are_masks else told(found.as_classes())
+    )
 
 
 def _no_classes(root: epath.Path) -> Labelled:

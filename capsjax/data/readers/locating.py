@@ -8,7 +8,10 @@ import re
 from etils import epath
 
 from capsjax.data.labelled import FileType, clean_name
+from capsjax.data.readers.options import Options
+from capsjax.data.readers.pairing import paired
 from capsjax.data.readers.walking import files_below
+from capsjax.data.readers.walking import without_suffix as without_suffix
 
 
 class Locator:
@@ -20,6 +23,10 @@ class Locator:
 
     def find(self, written: str) -> list[epath.Path]:
         """The files that `written` could mean: none, one, or several if it is ambiguous."""
+        found = self._candidates(written)
+        return [x for x in found if x not in self._masks] or found if found[1:] else found
+
+    def _candidates(self, written: str) -> list[epath.Path]:
         path = posixpath.normpath(written.replace("\\", "/"))
         if not written or "://" in written or len(path) > 1024 or "\0" in path:
             return []
@@ -28,17 +35,28 @@ class Locator:
         parts = path.split("/")
         endings = ["/".join(parts[k:]) for k in range(1, len(parts))] if is_absolute else []
         for ending in [path, *endings]:
-            if found := [x for root in self.roots if self._is_example(x := root / ending)]:
+            if found := [x for root in self.roots if self.is_example(x := root / ending)]:
                 return found[:1]
             if (ending == path or "/" in ending) and (like := self._index.get(_folded(ending))):
                 return like
         return self._index.get(_number(path), [])
 
-    def _is_example(self, path: epath.Path) -> bool:
+    def is_example(self, path: epath.Path) -> bool:
+        """Whether a file is there, or a folder that is one example."""
         try:
             return path.exists() and (not path.is_dir() or self.kind.matches(path))
         except OSError:  # such as a title that is too long to be a name
             return False
+
+    @functools.cached_property
+    def _files(self) -> list[epath.Path]:
+        return list(files_below(self.roots[0], self.kind))
+
+    @functools.cached_property
+    def _masks(self) -> set[epath.Path]:
+        """A name that a picture shares with its mask means the picture."""
+        found = paired(self._files, self.kind, Options(modalities=()))
+        return {mask.path for mask in found.masks} if found else set()
 
     @functools.cached_property
     def _index(self) -> dict[str, list[epath.Path]]:
@@ -47,22 +65,13 @@ class Locator:
         A name that is a number is also there without its leading zeros, which spreadsheets drop.
         """
         index = collections.defaultdict(list)
-        for path in files_below(self.roots[0], self.kind):
+        for path in self._files:
             names = (str(path).removeprefix(str(self.roots[0])).lstrip("/"), path.name)
             for key in {_folded(x) for name in names for x in (name, without_suffix(name))}:
                 index[key].append(path)
             if number := _number(path.name.partition(".")[0]):
                 index[number].append(path)
         return dict(index)
-
-
-def without_suffix(name: str) -> str:
-    """A name less its suffix, of which `.gz` is only a part.
-
-    >>> without_suffix("a/scan.1.nii.gz")
-    'a/scan.1'
-    """
-    return posixpath.splitext(name.removesuffix(".gz"))[0]
 
 
 def _number(name: str) -> str:

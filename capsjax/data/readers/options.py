@@ -15,7 +15,7 @@ class Options(NamedTuple):
 
     Attributes:
         multi_label: whether an example may have any number of labels, whatever the data suggest.
-        input: the name of the run's input, if it is known.
+        input, task: the names of the run's, if they are known.
         class_names: those of a run that has read its data before. Labels are then spelt as these,
             and its doubts are settled.
     """
@@ -30,12 +30,20 @@ class Options(NamedTuple):
     group_column: str | None = None
     ignore_labels: tuple[str, ...] = ()
     folders: str | None = None
+    folders_only: bool = False
+    masks: str | None = None
+    several_masks: str | None = None
+    missing_masks: str | None = None
+    mask_classes: tuple[str, ...] | None = None
+    run_order: str | None = None
+    modalities: tuple[str, ...] | None = None
     layout: str | None = None
     encoding: str | None = None
     skip_unreadable: bool = False
     memory_mb: int = 0
     multi_label: bool = False
     input: str | None = None
+    task: str | None = None
     class_names: tuple[str, ...] = ()
 
     @property

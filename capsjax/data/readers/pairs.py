@@ -1,87 +1,273 @@
-"""A folder of examples beside a folder of their masks, as in the Medical Segmentation Decathlon."""
+"""Examples whose masks are files: which masks are learnt, their splits and their classes' names."""
 
+import collections
+import dataclasses
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
 from etils import epath
 
-from capsjax.data.labelled import Account, Files, FileType, Labelled, split_called, words_of
-from capsjax.data.readers.locating import without_suffix
-from capsjax.data.readers.options import OF_TABLES_OR_ARRAYS
-from capsjax.data.readers.walking import files_below, subfolders
+from capsjax.data.formats import regions
+from capsjax.data.formats.raw import contents, size_of
+from capsjax.data.labelled import FileType, Labelled, listed, split_called, words_of
+from capsjax.data.readers import drawing, looks
+from capsjax.data.readers.matching import Name, tag_of
+from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.readers.pairing import Pairing, is_chosen
+from capsjax.data.readers.walking import without_suffix
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import read_json
 
-_EXAMPLES = {"image", "images", "img", "imgs", "scans", "volume", "volumes"}
-_MASKS = {"annotations", "gt", "label", "labels", "mask", "masks", "seg", "segs"}
-_MASKS |= {"segmentation", "segmentations"}
-_DECATHLON = {"tr": "train", "ts": "test", "va": "validation"}
-Key = tuple[str, ...]
+Masks = dict[Name, list[Name]]
+# Each of these gives way to any other mask of its example: they are for the eye, or number objects.
+_LESSER = re.compile(
+    r"\b(colou?r(ed)?|rgb|vi[sz]|visuali[sz]ations?|overlays?|preview|superpixels|fov|"
+    r"instance ?ids)\b"
+)
+# Where an example has one of these, its others are not wanted: Cityscapes', DRIVE's and VOC's.
+_BETTER = re.compile(r"label train ids|manual|segmentation class")
+_RATER = re.compile(
+    r"(rater|annotator|expert|observer|reader|grader|doctor|radiologist)\d*|1st|2nd"
+)
+_OBJECT = re.compile(r"(object|obj|instance|inst)s?\d*")
+_CASE = re.compile(
+    r"(case|patient|subject|sub|pat|study|scan|sample|volume|video|seq)[\W_]*\d", re.IGNORECASE
+)
+_TRIMAP = ("0", "pet", "background", "border")
+_FEWEST_OF_A_CLASS = 3
+_AS_CLASSES = " If the folders are classes, pass --folders=classes."
 
 
-def read_pairs(root: epath.Path, kind: FileType) -> Labelled | None:
-    """The examples, with their masks' paths as labels, or None if `root` has no such folders."""
-    folders = list(_folders(root, depth=3))
-    masks = _by_key([path for role, path in folders if role == "mask"], root, kind)
-    examples = [path for role, path in folders if role == "example"]
-    if masks and not examples:  # such as `train` beside `train_masks`
-        examples = [path for path in subfolders(root) if split_called(path.name)]
-    if not masks or not (found := _by_key(examples, root, kind)):
-        return None
-    if not found.keys() & masks.keys() and len(found) != len(masks):
-        return None  # classes that happen to have such names
-    masked = {key[0] for key in masks} | {"train"}
-    found = {key: path for key, path in found.items() if key[0] in masked}
-    if lacking := [path for key, path in found.items() if key not in masks]:
-        raise CapsjaxError(
-            f"{lacking[0]} has no mask of that name in {next(iter(masks.values())).parent}"
-            f"{f', nor have {len(lacking) - 1:,} more' * (len(lacking) > 1)}.\nAdd the masks, or "
-            f"remove those {kind.noun}s. If the folders are classes, pass --folders=classes."
+def read_pairs(
+    found: Pairing, notes: Sequence[epath.Path], kind: FileType, options: Options
+) -> Labelled:
+    """The examples, with their masks as labels. `notes` are the text files that lie with them."""
+    _check_they_match(found)
+    masks = found.matched.masks if options.folders_only else _wanted(found, options)
+    first = next(iter(masks.values()))[0]
+    splits = _splits(found.examples, masks, notes, options)
+    examples = [x for x in splits if x in masks or "SegmentationClass" not in first.text]  # VOC's
+    more = " If an example is several files, name them with --modalities." + _AS_CLASSES
+    lacking = [x.path for x in examples if x not in masks]
+    drawing.check_none_lacks(lacking, first.path.parent, options, more)
+    examples = [x for x in examples if x in masks or options.missing_masks == "empty"]
+
+    description = _description(first, notes)
+    layout = f"{kind.noun}s and their masks, such as {first.text}{first.suffix}"
+    if found.modalities:
+        titles = description.get("channel_names") or description.get("modality") or {}
+        channels = (titles.get(str(int(x)), x) if x.isdigit() else x for x in found.modalities)
+        layout += f", with the channels {', '.join(map(str, channels))}"
+    way = _way_to_join(masks, kind, options)
+    if way in ("classes", "union"):
+        classes = _class_names(masks, options.mask_classes or ()) if way == "classes" else {}
+        sketches = [_sketch(x, splits[x], masks.get(x, []), classes) for x in examples]
+        labelled = drawing.drawn(sketches, layout, kind, options)
+    else:
+        names = list(_TRIMAP) if _are_pets(first, notes) else _names(description)
+        void = names.index("ignore") if "ignore" in names and not options.folders_only else None
+        labels = [_label(x, masks.get(x, []), void) for x in examples]
+        labelled = drawing.with_masks(
+            [x.item for x in examples], labels, [splits[x] for x in examples], layout, kind
         )
-    splits = [key[0] for key in found]
-    layout = f"a folder of {kind.noun}s beside a folder of their masks"
-    origin = "from the folders' names" if len(set(splits)) > 1 else ""
-    account = Account(layout, origin, unread=OF_TABLES_OR_ARRAYS)
-    files = Files(list(found.values()), kind.open)
-    return Labelled(files, [masks[key] for key in found], splits, _names(root), account=account)
+        labelled = dataclasses.replace(labelled, class_names=names).not_reading("mask_classes")
+    labelled = labelled.telling(several_masks=way, modalities=found.modalities or None)
+    places = [x.place for x in examples]
+    is_grouped = options.group_column != NO_COLUMN and not options.folders_only
+    if is_grouped and _FEWEST_OF_A_CLASS <= len(set(places)) < len(places) and are_cases(examples):
+        labelled = dataclasses.replace(labelled, groups=places).telling(group_column="folder")
+    unread = tuple(
+        flag
+        for flag in labelled.account.unread
+        if options.looks_for_splits or flag != "split_column"
+    )
+    return labelled.accounting(unread=(*unread, "run_order"))
 
 
-def _folders(folder: epath.Path, depth: int) -> Iterator[tuple[str, epath.Path]]:
-    """The topmost folders whose names say nothing but what they hold, and perhaps a split."""
-    inner = subfolders(folder) if depth else []
-    for path in inner:
-        words = {word for word in words_of(path.name) if not _split(word)}
-        if words and words <= _MASKS | _EXAMPLES:
-            yield "mask" if words & _MASKS else "example", path
-        elif not words or len(inner) == 1:
-            yield from _folders(path, depth - 1)
+def are_cases(examples: Sequence[Name]) -> bool:
+    """Whether their folders are those of patients or the like, and not of classes."""
+    places = {x.place for x in examples}
+    named = [
+        x
+        for x in examples
+        if _CASE.match(x.place) or (re.search(r"\d\d\d", x.place) and x.stem.startswith(x.place))
+    ]
+    return len(examples) < _FEWEST_OF_A_CLASS * len(places) or len(named) > len(examples) / 2
 
 
-def _by_key(folders: list[epath.Path], root: epath.Path, kind: FileType) -> dict[Key, epath.Path]:
-    """By the split, and by what is left of the path without the words for a part or a split."""
-    found: dict[Key, epath.Path] = {}
-    for path in (path for folder in folders for path in files_below(folder, kind)):
-        above = words_of(str(path.parent).removeprefix(str(root)))
-        name = path.name if path.is_dir() else without_suffix(path.name)
-        words = [
-            *(x for x in above if not _split(x)),
-            *words_of(re.sub(r"(?<=\d)_0000$", "", name)),
+def _check_they_match(found: Pairing) -> None:
+    if found.is_doubtful:
+        example, (mask, *_) = next(iter(found.matched.masks.items()))
+        raise CapsjaxError(
+            f"{mask.path} looks like the mask of {example.path}, and so do the others there.\n"
+            f"If they are masks, pass --task=segmentation.{_AS_CLASSES}"
+        )
+    for mask, (one, other, *_) in found.matched.ties.items():
+        if one.key == other.key:
+            raise CapsjaxError(f"{one.path} and {other.path} have the same name. Keep one of them.")
+        words = [_own_word(one, [other]), _own_word(other, [one])]
+        raise CapsjaxError(
+            f"{mask.path} could be the mask of {one.path} or of {other.path}.\nTo learn from both "
+            f"as channels, pass --modalities={','.join(words)}, and from the first alone "
+            f"--modalities={words[0]}."
+        )
+    if not found.matched.masks:
+        raise CapsjaxError(
+            f"{found.examples[0].path} has no mask: none is named after an example, such as "
+            f"{found.masks[0].path}.\nName them alike, or list the pairs in a table and pass it as "
+            "--labels. If an example is several files, name them with --modalities." + _AS_CLASSES
+        )
+
+
+def _wanted(found: Pairing, options: Options) -> Masks:
+    """Those that `--masks` names, or else all but those that only go with the real ones."""
+    kept: Masks = {}
+    for example, own in found.matched.masks.items():
+        if options.masks:
+            own = [x for x in own if is_chosen(x, options)]
+        elif len(own) > 1:
+            texts = {x: " ".join(words_of(x.text.replace(example.stem, ""))) for x in own}
+            own = [x for x in own if not _LESSER.search(texts[x])] or own
+            own = [x for x in own if _BETTER.search(texts[x])] or own
+        kept |= {example: own} if own else {}
+    if options.masks and not kept:
+        raise CapsjaxError(
+            f"--masks={options.masks} matches no mask, such as {found.masks[0].path}."
+        )
+    return kept
+
+
+def _way_to_join(masks: Masks, kind: FileType, options: Options) -> str | None:
+    """One of `--several_masks`, or None if no example has several."""
+    several = [(example, own) for example, own in masks.items() if len(own) > 1]
+    if options.several_masks or not several:
+        return options.several_masks
+    tags = [frozenset(tag_of(x, example) for x in own) for example, own in masks.items()]
+    words = {word for each in tags for tag in each for word in tag}
+    overlaps = [
+        looks.mark_the_same([x.path for x in own], kind) for _, own in looks.spread(several)
+    ]
+    if not any(map(_RATER.fullmatch, words)) and 2 * sum(overlaps) < len(overlaps):
+        kinds = {_unnumbered(tag) for each in tags for tag in each}
+        if len(kinds) > 1 or any(word.startswith("class") for word in words):
+            return "classes"
+        # The same numbers for every example may as well be those of classes.
+        if len(set(tags)) > 1 or any(map(_OBJECT.fullmatch, words)):
+            return "union"
+    example, (first, *others) = several[0]
+    names = listed(x.text + x.suffix for x in (first, *others))
+    word = _own_word(first, others) or f"*{first.stem.removeprefix(example.stem)}{first.suffix}"
+    raise CapsjaxError(
+        f"{example.path} has several masks: {names}.\nTo learn only one, name it, as with "
+        f"--masks='{word}'. Or pass --several_masks=majority if they are by several raters, "
+        "--several_masks=union if they are objects of one class, or --several_masks=classes if "
+        "each is a class."
+    )
+
+
+def _class_names(masks: Masks, known: Sequence[str]) -> dict[Name, str]:
+    """The `known` name that each mask has, or else what tells it from the others."""
+    tags = {x: tag_of(x, example) for example, own in masks.items() for x in own}
+    shared = set.intersection(*map(set, tags.values()))
+    counts_objects = len(set(map(_unnumbered, tags.values()))) > 1
+
+    def name(tag: tuple[str, ...]) -> str:
+        own = [word for word in tag if word not in shared]
+        told = _unnumbered(own) if counts_objects else " ".join(own)
+        held = [
+            x for x in known if any(f" {x} " in f" {y} " for y in (" ".join(tag), _unnumbered(tag)))
         ]
-        split = next(filter(None, map(_split, above)), "train")
-        key = (split, *(word for word in words if word not in _MASKS | _EXAMPLES))
-        if found.setdefault(key, path) != path:
-            raise CapsjaxError(f"{found[key]} and {path} have the same name. Keep one of them.")
-    return found
+        return told or max(held, key=len, default=drawing.UNNAMED)
+
+    return {mask: name(tag) for mask, tag in tags.items()}
 
 
-def _split(word: str) -> str | None:
-    return split_called(word) or _DECATHLON.get(word)
+def _unnumbered(tag: Sequence[str]) -> str:
+    """Less the numbers of objects. A long word with digits is one too."""
+    return " ".join(filter(None, (re.sub(r"^(?=.*\d).{12,}|\d", "", word) for word in tag)))
 
 
-def _names(root: epath.Path) -> list[str]:
-    """Those of the masks' values 0, 1 and so on, if a `dataset.json` has them."""
-    given = (read_json(root / "dataset.json") or {}).get("labels")
+def _own_word(name: Name, others: Sequence[Name]) -> str:
+    """A part of its path that the others lack, and that is not of its example's name."""
+    parts = re.findall(r"[^\W_]+", name.text) + re.findall(
+        r"(?=((?<![^\W_])[^\W_]+[\W_][^\W_]+))", name.text
+    )
+    own = [x for x in parts if not any(x in other.text for other in others)]
+    return next((x for x in own if not re.fullmatch(r"[\d\W_]+", x)), "")
+
+
+def _sketch(
+    example: Name, split: str | None, own: list[Name], classes: dict[Name, str]
+) -> drawing.Sketch:
+    found = [
+        (classes.get(x, drawing.UNNAMED), functools.partial(regions.of_file, x.path)) for x in own
+    ]
+    return drawing.Sketch(example.item, split, tuple(x.path for x in own or [example]), found)
+
+
+def _label(example: Name, own: list[Name], void: int | None) -> Any:
+    paths = tuple(x.path for x in own)
+    if len(paths) != 1:
+        return regions.Voted(paths) if paths else regions.Painted((example.path,))
+    return paths[0] if void is None else regions.Voided(paths, void)
+
+
+def _splits(
+    examples: list[Name], masks: Masks, notes: Sequence[epath.Path], options: Options
+) -> dict[Name, str | None]:
+    """Each example's, less those of a split that has no masks."""
+    splits = {x: x.key[0] if options.folders_only else x.split for x in examples}
+    if not any(splits.values()) and options.looks_for_splits:
+        lists = _listed_splits(notes, masks)
+        splits = {x: lists.get(x.stem) for x in examples}
+    # A competition keeps the test's masks to itself, and Cityscapes has blanks in their place.
+    blank = () if options.folders_only else ("test",)
+    real = (
+        x for x, own in masks.items() if splits[x] not in blank or "_gtFine_" not in own[0].stem
+    )
+    masked = {*map(splits.get, real), "train", None}
+    return {example: split for example, split in splits.items() if split in masked}
+
+
+def _listed_splits(notes: Sequence[epath.Path], masks: Masks) -> dict[str, str]:
+    """By their stems, the examples that `train.txt` and the like list, as in VOC's `ImageSets`."""
+    folders = collections.defaultdict[epath.Path, dict[str, str]](dict)
+    for path in sorted(notes, key=lambda x: x.stem != "trainval"):
+        split = "train" if path.stem == "trainval" else split_called(path.stem)
+        if split and path.suffix == ".txt" and size_of(path):
+            lines = contents(path).decode("utf-8-sig", "replace").replace("\\", "/").splitlines()
+            names = (line.split()[0].rpartition("/")[2] for line in lines if line.strip())
+            folders[path.parent] |= {
+                x: split for name in names for x in (name, without_suffix(name))
+            }
+    stems = {example.stem for example in masks}
+
+    def fit(lists: dict[str, str]) -> float:
+        return len(stems & lists.keys()) / len(stems | lists.keys())
+
+    best = max(folders.values(), key=fit, default={})
+    return best if "train" in {best.get(stem) for stem in stems} else {}
+
+
+def _are_pets(mask: Name, notes: Sequence[epath.Path]) -> bool:
+    """Oxford's trimaps, whose values only their README explains."""
+    folder = mask.path.parent
+    return folder.name == "trimaps" and folder.parent / "list.txt" in notes
+
+
+def _description(mask: Name, notes: Sequence[epath.Path]) -> dict[str, Any]:
+    """The nearest `dataset.json` above a mask."""
+    above = [x for x in notes if x.name == "dataset.json" and mask.path.is_relative_to(x.parent)]
+    return (read_json(max(above, key=lambda x: len(x.parts))) or {}) if above else {}
+
+
+def _names(description: dict[str, Any]) -> list[str]:
+    """Those of the masks' values 0, 1 and so on. nnU-Net has had them either way round."""
+    given = description.get("labels")
     pairs = [(str(a), str(b)) for a, b in given.items()] if isinstance(given, dict) else []
     names = dict(pair if pair[0].isdigit() else pair[::-1] for pair in pairs)
-    values = [str(value) for value in range(len(names))]
-    return [names[value] for value in values] if names.keys() == set(values) else []
+    if not names or not all(value.isdigit() and int(value) < 2**16 for value in names):
+        return []
+    return [names.get(str(value), str(value)) for value in range(max(map(int, names)) + 1)]

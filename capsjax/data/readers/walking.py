@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import posixpath
 from collections.abc import Iterable, Iterator
 
 from etils import epath
@@ -72,6 +73,15 @@ def passed_over(
         if not is_example and suffix not in _NOTES and len(group) > max(2, len(taken) / 20):
             warn(f"These are not read as {kind.noun}s, and so are left out: {phrases[-1]}.")
     return phrases
+
+
+def without_suffix(name: str) -> str:
+    """A name less its suffix, of which `.gz` is only a part.
+
+    >>> without_suffix("a/scan.1.nii.gz")
+    'a/scan.1'
+    """
+    return posixpath.splitext(name.removesuffix(".gz"))[0]
 
 
 def _may_be_entered(path: epath.Path) -> bool:

@@ -1,0 +1,239 @@
+"""Which of some files are masks, and whose. Names say which could be, and pixels settle it."""
+
+import collections
+import fnmatch
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from capsjax.console import counted, warn
+from capsjax.data.formats.parts import paths_of
+from capsjax.data.labelled import FileType, split_called, words_of
+from capsjax.data.readers import looks, modalities
+from capsjax.data.readers.matching import (
+    EXAMPLE_WORDS,
+    HINTS,
+    MASK_WORDS,
+    Matched,
+    Name,
+    matched,
+    named,
+    split_of,
+)
+from capsjax.data.readers.options import Options
+from capsjax.data.readers.walking import files_below, subfolders
+
+_ANY_HINT = re.compile("|".join(HINTS), re.IGNORECASE)
+_ENDS = (
+    re.compile(r"(?P<rest>.+)[-_. ](?P<word>[^-_. ]+)"),
+    re.compile(r"(?P<word>[^-_. ]+)[-_. ](?P<rest>.+)"),
+)
+
+
+class Pairing(NamedTuple):
+    """The examples, all the masks, and which are whose.
+
+    Attributes:
+        modalities: the words that tell the files of one example apart, if it has several.
+        is_declared: whether the folders' names or the user say that these are for segmentation.
+        is_doubtful: whether the masks' folder could as well be a class.
+    """
+
+    examples: list[Name]
+    masks: list[Name]
+    matched: Matched
+    modalities: tuple[str, ...]
+    is_declared: bool
+    is_doubtful: bool = False
+
+
+def paired(
+    files: Sequence[epath.Path], kind: FileType, options: Options, root: epath.Path | None = None
+) -> Pairing | None:
+    """None if there is no mask among the `files`, which may be all those below a `root`."""
+    may_be_parts = root is not None and options.folders != "classes"
+    in_folders = _in_named_folders(root, kind) if root and may_be_parts else ([], [])
+    if options.folders_only:
+        examples, masks = (named(x, root) for x in in_folders)
+        found = matched(examples, masks, exactly=True)
+        return Pairing(examples, masks, found, (), True) if masks else None
+    names = named(list(dict.fromkeys([*files, *in_folders[0], *in_folders[1]])))
+    listed_examples, listed_masks = map(set, in_folders)
+    sure = {x for x in names if x.item in listed_masks or is_chosen(x, options)}
+    others = [name for name in names if name not in sure]
+    hinted = _hinted(others, names, kind)
+    if listed_examples <= {name.item for name in hinted}:  # they are flat, but have their own masks
+        hinted = {name for name in hinted if name.item not in listed_examples}
+    every = sure | hinted | _beside([name for name in others if name not in hinted], kind)
+    is_unnamed = not every and may_be_parts and options.task in (None, "segmentation")
+    if not (every := _in_the_other_folder(names, kind) if is_unnamed else every):
+        return None
+    masks = [name for name in names if name in every]
+    examples = [
+        x for x in names if x not in every and (x.item in listed_examples or not listed_masks)
+    ]
+    examples, found, words = _with_modalities(examples, masks, options)
+    if options.folders == "classes":  # no class is then the masks of another
+        own = {
+            k: [x for x in each if x.folders[:1] == k.folders[:1]]
+            for k, each in found.masks.items()
+        }
+        found = Matched({k: x for k, x in own.items() if x}, {})
+    if not sure and options.task != "segmentation":
+        if _are_drawings(found, kind):
+            return None
+        # A flat picture that is nobody's mask is an example, whatever it is called.
+        masks = [*(x for each in found.masks.values() for x in each), *found.ties]
+        used = {(x.folders, x.suffix) for x in masks}
+        masks = [x for x in names if x in every and (x.folders, x.suffix) in used]
+    if not masks or not examples:
+        return None
+    return Pairing(examples, masks, found, words, bool(sure), is_unnamed and not options.task)
+
+
+def to_predict(
+    files: Sequence[tuple[str, epath.Path]], kind: FileType, options: Options
+) -> list[tuple[str, Any]]:
+    """Named files, less the masks of others, and with the modalities of an example as one."""
+    paths = list(dict.fromkeys(path for _, path in files if kind.matches(path)))
+    plain = options._replace(task=None, masks=None, modalities=options.modalities or ())
+    found = paired(paths, kind, plain)
+    masks = {mask.path for mask in found.masks} if found else set()
+    if masks:
+        warn(f"Passed over: {counted(len(masks), 'mask')}, such as {min(masks)}.")
+    names = named([path for path in paths if path not in masks])
+    items = {x.path: x.item for x in modalities.joined(names, options.modalities or ())}
+    if unused := len(names) - sum(len(paths_of(item)) for item in items.values()):
+        warn(f"Passed over: {counted(unused, kind.noun)} of none of the run's modalities.")
+    known = set(paths)
+    return [(name, items.get(x, x)) for name, x in files if x in items or x not in known]
+
+
+def is_chosen(name: Name, options: Options) -> bool:
+    """Whether `--masks` names it."""
+    patterns = [x if "*" in x else f"*{x}*" for x in (options.masks or "").lower().split(",") if x]
+    return any(fnmatch.fnmatchcase(f"{name.text}{name.suffix}".lower(), x) for x in patterns)
+
+
+def _in_named_folders(
+    root: epath.Path, kind: FileType
+) -> tuple[list[epath.Path], list[epath.Path]]:
+    """The examples and the masks, if there are folders that are called just that."""
+    folders = list(_named_folders(root, depth=3))
+    masks = [path for is_masks, x in folders if is_masks for path in files_below(x, kind)]
+    if not masks:
+        return [], []
+    places = [path for is_masks, path in folders if not is_masks]
+    of_splits = (x for x in subfolders(root) if split_called(x.name))  # as beside `train_masks`
+    taken = set(masks)
+    examples = [
+        path for x in places or of_splits for path in files_below(x, kind) if path not in taken
+    ]
+    keys, mask_keys = ({name.key for name in named(x, root)} for x in (examples, masks))
+    # Classes may happen to have such names.
+    return (
+        (examples, masks)
+        if keys & mask_keys or (places and len(keys) == len(mask_keys))
+        else ([], [])
+    )
+
+
+def _named_folders(folder: epath.Path, depth: int) -> Iterator[tuple[bool, epath.Path]]:
+    """The topmost whose names say only what they hold, and perhaps a split. True is for masks."""
+    inner = subfolders(folder) if depth else []
+    for path in inner:
+        words = {word for word in words_of(path.name) if not split_of(word)}
+        if words and words <= MASK_WORDS | EXAMPLE_WORDS:
+            yield bool(words & MASK_WORDS), path
+        elif not words or len(inner) == 1:
+            yield from _named_folders(path, depth - 1)
+
+
+def _hinted(names: Sequence[Name], every: Sequence[Name], kind: FileType) -> set[Name]:
+    """Those that are called masks and are flat, unlike photographs of face masks."""
+
+    def hints(name: Name) -> tuple[str, ...]:
+        return tuple(x for x in name.words if x in HINTS) if _ANY_HINT.search(name.text) else ()
+
+    if len({hints(name) for name in every}) < 2:
+        return set()
+    series = collections.defaultdict(list)
+    for name in filter(hints, names):
+        series[hints(name), name.suffix, bool(EXAMPLE_WORDS & {*name.words})].append(name)
+
+    def are_flat(group: list[Name]) -> bool:
+        flat = [looks.is_flat(looks.pixels_of(x.path, kind)) for x in looks.spread(group)]
+        return 2 * sum(flat) > len(flat)
+
+    return {name for group in series.values() if are_flat(group) for name in group}
+
+
+def _beside(names: Sequence[Name], kind: FileType) -> set[Name]:
+    """The masks that have a neighbour's name, but for their suffix or a word at either end."""
+    by_stem = collections.defaultdict(list)
+    for name in names:
+        by_stem[name.folders, name.stem].append(name)
+    series = collections.defaultdict(list)
+    for name in names:
+        ends = [x.group("word", "rest") for end in _ENDS if (x := end.fullmatch(name.stem))]
+        for word, stem in [("", name.stem), *ends]:
+            for other in by_stem.get((name.folders, stem), ()):
+                if other is not name:
+                    series[re.sub(r"\d", "", word)[:20], name.suffix, other.suffix].append(
+                        (name, other)
+                    )
+
+    def is_mask(pair: tuple[Name, Name]) -> bool:
+        return looks.is_mask_of(pair[0].path, pair[1].path, kind)
+
+    return {name for pairs in series.values() for name, _ in _passing(pairs, is_mask)}
+
+
+def _passing(pairs: list, test: Callable[[Any], bool]) -> list:
+    """All or none if a few agree, and else each that passes."""
+    verdicts = set(map(test, looks.spread(pairs, 8)))
+    return list(filter(test, pairs)) if len(verdicts) > 1 else pairs * verdicts.pop()
+
+
+def _in_the_other_folder(names: Sequence[Name], kind: FileType) -> set[Name]:
+    """Of two folders with the same files' names, the one that holds masks, whatever its name."""
+    folders = collections.defaultdict[str, dict[tuple, Name]](dict)
+    for name in names:
+        folders[name.place][name.split, name.stem] = name
+    if len(folders) != 2:
+        return set()
+    for own, others in (list(folders.values()), list(folders.values())[::-1]):
+        pairs = [(name.path, others[key].path) for key, name in own.items() if key in others]
+        is_parallel = len(pairs) > 0.9 * len(own)
+        if is_parallel and all(looks.is_mask_of(*pair, kind) for pair in looks.spread(pairs, 8)):
+            return set(own.values())
+    return set()
+
+
+def _with_modalities(
+    examples: list[Name], masks: list[Name], options: Options
+) -> tuple[list[Name], Matched, tuple[str, ...]]:
+    """Files are modalities if they are named so, and share their masks."""
+    words = options.modalities or ()
+    examples = modalities.joined(examples, words)
+    found = matched(examples, masks)
+    is_open = options.modalities is None and len(found.masks) < len(examples)
+    if is_open and (usual := modalities.usual_among(examples)):
+        whole = modalities.joined(examples, usual, strictly=False)
+        if len(matched(whole, masks).masks) >= max(len(found.masks), 1):
+            return _with_modalities(examples, masks, options._replace(modalities=usual))
+    return examples, found, words
+
+
+def _are_drawings(found: Matched, kind: FileType) -> bool:
+    """A class called `mask` may be one of several that are all flat, with their files numbered."""
+    pairs = [(example, masks[0]) for example, masks in found.masks.items()]
+    pairs += [(examples[0], mask) for mask, examples in found.ties.items()]
+    return bool(pairs) and all(
+        example.place != mask.place
+        and not EXAMPLE_WORDS & {*example.words}
+        and looks.is_flat(looks.pixels_of(example.path, kind))
+        for example, mask in looks.spread(pairs)
+    )
