@@ -144,6 +144,10 @@ class Labelled:
         """With more in the account of the flags that mean nothing for these data."""
         return self.accounting(unread=(*self.account.unread, *flags))
 
+    def reading(self, *flags: str) -> "Labelled":
+        """The reverse of `not_reading`."""
+        return self.accounting(unread=tuple(x for x in self.account.unread if x not in flags))
+
     def name_of(self, index: int) -> str:
         """What an example is called in messages."""
         items = self.inputs.items if isinstance(self.inputs, Files) else self.sources

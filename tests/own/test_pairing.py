@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+from capsjax.data.labelled import IMAGES
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.patches import IGNORED
 from capsjax.data.readers.options import Options
@@ -52,6 +53,8 @@ LAYOUTS = {
     ),
     "cases": ("case_{:03}/imaging.png", "case_{:03}/segmentation.png"),
     "labelme's export": ("{}_json/img.png", "{}_json/label.png", "{}_json/label_viz.png"),
+    "ph2": ("IMD00{0}/IMD00{0}_Image/IMD00{0}.bmp", "IMD00{0}/IMD00{0}_lesion/IMD00{0}_lesion.bmp"),
+    "cell tracking": ("01/t00{}.tif", "01_GT/SEG/man_seg00{}.tif"),
     "bowl": ("a{0}f/images/a{0}f.png", "a{0}f/masks/9c{0}e.png"),
 }
 
@@ -72,6 +75,8 @@ def test_each_layout_gives_its_pairs(tmp_path, layout):
         ("C/Imgs/x{}.jpg", "C/Imgs/x{}.png"),
         ("train/C/C ({}).png", "train/C/C ({})_mask.png"),
         ("C/images/{}.png", "C/masks/{}.png"),
+        ("C/photo/{}.png", "C/binary/{}.png"),
+        ("C/{}_rgb.png", "C/{}_bin.png"),
     ],
 )
 def test_in_class_folders_the_task_chooses_between_classes_and_masks(tmp_path, examples, masks):
@@ -126,7 +131,8 @@ def test_a_table_of_pairs_keeps_its_say(tmp_path):
         photos("train/mask/{}.jpg") | photos("train/nomask/{}.jpg"),
         photos("with_mask/{}-with-mask.jpg") | photos("bare/{}.jpg") | photos("bare/{}-a.jpg"),
         drawings("mask/{}.png") | drawings("hat/{}.png", left=9) | drawings("hat/{}.gif"),
-        drawings("target/t{}.png") | photos("house/h{}.png"),
+        photos("a/photo/{}.png") | drawings("a/sketch/{}.png", left=12) | photos("b/photo/{}.png"),
+        drawings("target/t{}.png") | photos("house/h{}.png", range(6, 12)),
     ],
 )
 def test_pictures_that_only_have_the_names_of_masks_are_examples(tmp_path, files):
@@ -377,3 +383,11 @@ def test_a_run_on_drawn_masks_resumes_and_predicts_only_the_examples(tmp_path, c
     rows = rows_of("predicted_masks/masks.csv")
     assert [row["path"] for row in rows] == [f"d/{k}.jpg" for k in numbers]
     assert "pixels_of_heart" in rows[0]
+
+
+def test_a_mask_is_predicted_only_if_it_is_asked_for_by_name(tmp_path):
+    write_files(tmp_path, photos("{}.jpg", [1]) | drawings("{}.png", [1]))
+    files = [(name, epath.Path(tmp_path / name)) for name in ("1.jpg", "1.png")]
+    assert to_predict(files, IMAGES, Options()) == files[:1]
+    assert to_predict(files, IMAGES, Options(), {"1.png"}) == files
+    assert to_predict(files, IMAGES, Options(folders_only=True)) == files

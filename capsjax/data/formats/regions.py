@@ -85,6 +85,8 @@ def of_runs(
     starts: np.ndarray, lengths: np.ndarray, order: Any, pixels: np.ndarray, example: object = None
 ) -> np.ndarray:
     """Runs that start from 0, down the columns if `order` is F, and along the rows if it is C."""
+    if pixels.ndim != 3:
+        raise ValueError("runs do not say how a volume's axes lie. Save its mask as a volume")
     size = math.prod(pixels.shape[:-1])
     if len(starts) and (last := (starts + lengths).max()) > size:
         raise ValueError(f"its runs end at pixel {last:,} of {size:,}")

@@ -82,9 +82,8 @@ def of_listed(
         raise CapsjaxError(f"Nothing is marked on any {kind.noun} that is there ({layout}).")
     marked = {sketch.split for sketch in sketches if sketch.regions}
     kept = [x for x in sketches if x.split != "test" or "test" in marked]  # as in a competition
-    labelled = drawn(kept, layout, kind, options)
-    unread = tuple(flag for flag in labelled.account.unread if flag != "encoding")
-    labelled = labelled.accounting(unread=(*unread, "masks", "several_masks", "modalities"))
+    labelled = drawn(kept, layout, kind, options).reading("encoding")
+    labelled = labelled.not_reading("masks", "several_masks", "modalities")
     return labelled.passing_over(*[f"{counted(skipped, f'missing {kind.noun}')}"] * bool(skipped))
 
 

@@ -63,9 +63,8 @@ def joined(
                 labels=[*labelled.labels, *part.labels],
                 splits=[*labelled.splits, *[source.split or ""] * len(part.splits)],
             )
-            unread = tuple(x for x in labelled.account.unread if x not in OF_TABLES)
             origin = f"{labelled.account.splits}, and from {source.path.name}"
-            labelled = labelled.accounting(splits=origin, unread=unread)
+            labelled = labelled.accounting(splits=origin).reading(*OF_TABLES)
             read.append(source.path)
     return labelled, read
 

@@ -39,9 +39,8 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
         return _read_file(root, kind, options)
     if not (masks := masked.find(root, kind, options)):
         return _read_folder(root, kind, options)
-    return _read_past(masks, root, kind, options) or _segmented(
-        masks.read(), root, kind, masks.files
-    )
+    found = _read_past(masks, root, kind, options)
+    return found or _segmented(masks.read(), root, kind, masks.files)
 
 
 def _read_past(
@@ -144,9 +143,8 @@ def read_with_labels(
         return table.read_labels(labels, inputs[0].array, root, options)
     if archives.is_array_file(labels):
         raise CapsjaxError(f"{labels} is an array, so --data_dir must be the array of examples.")
-    if options.task not in _WITHOUT_MASKS and (
-        drawn := masked.read_labels(labels, root, kind, options)
-    ):
+    may_be_masks = options.task not in _WITHOUT_MASKS
+    if may_be_masks and (drawn := masked.read_labels(labels, root, kind, options)):
         return _segmented(drawn, root or labels.parent, kind)
     found = table.read_tables([table.Source(labels, root or labels.parent)], kind, options)
     lacks_masks = options.task == "segmentation" and not paths_of(found.labelled.labels[0])

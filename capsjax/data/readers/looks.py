@@ -62,6 +62,15 @@ def is_mask_of(path: epath.Path, other: epath.Path, kind: FileType) -> bool:
     )
 
 
+def follows(path: epath.Path, other: epath.Path, kind: FileType) -> bool:
+    """Whether a mask's edges lie where the other file's pixels change, unlike a sketch's."""
+    own, theirs = (pixels_of(x, kind) for x in (path, other))
+    if own is None or theirs is None or own.shape[:-1] != theirs.shape[:-1]:
+        return False
+    is_edge, changes = np.diff(own.sum(-1)) != 0, abs(np.diff(theirs.mean(-1)))
+    return bool(is_edge.any() and changes[is_edge].mean() > 1.2 * changes.mean())
+
+
 def mark_the_same(paths: Sequence[epath.Path], kind: FileType) -> bool:
     """Whether two of these masks mostly cover each other, as those of two raters do."""
     found = [x.max(-1) for path in paths[:6] if (x := pixels_of(path, kind)) is not None]

@@ -18,7 +18,8 @@ from capsjax.data.readers.walking import entries, files_below
 FLAGS = ("masks", "several_masks", "missing_masks", "mask_classes", "run_order", "modalities")
 _NOTES = (".json", ".txt", ".csv", ".tsv")
 _SCAN = re.compile(r"\.(nii|nii\.gz|nrrd|mha|mhd)$", re.IGNORECASE)
-_MOST_OPENED = 40
+_PORTION = re.compile(r"(set|part|fold|batch|dataset|site|cent(er|re))[\W_]*\d+", re.IGNORECASE)
+_MOST_OPENED, _FAR_MORE = 40, 10
 
 
 class Masked(NamedTuple):
@@ -52,10 +53,10 @@ def find(root: epath.Path, kind: FileType, options: Options) -> Masked | None:
     every = list(files_below(root, dataclasses.replace(kind, matches=is_wanted)))
     notes = [path for path in every if is_other(path)]
     files = [path for path in every if not is_other(path) and kind.matches(path)]
+    if not options.input and len(every) - len(notes) > _FAR_MORE * len(files):
+        # Any table here is about the scans, and is to be read with them.
+        raise NothingFound(f"{root} holds scans, but no folders of them and no table of them.")
     if not files:
-        if len(every) > len(notes) and not options.input and kind.noun == "image":
-            # Any table here is about the scans, and is to be read with them.
-            raise NothingFound(f"{root} holds scans, but no folders of them and no table of them.")
         return None
     if found := paired(files, kind, options, root):
         read = functools.partial(pairs.read_pairs, found, notes, kind, options)
@@ -114,5 +115,5 @@ def _listing(
 
 
 def _are_in_classes(examples: Sequence[Name]) -> bool:
-    places = {x.place for x in examples}
+    places = {x.place for x in examples if not _PORTION.fullmatch(x.place)}
     return len(places - {""}) > 1 and not pairs.are_cases(examples)

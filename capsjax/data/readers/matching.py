@@ -174,12 +174,12 @@ class _Index:
             yield from ((), None)
 
     def _own_words(self, name: Name) -> Words:
-        return tuple(x.lstrip("0") or "0" for x in _telling(name.stem) if x not in self._shared)
+        return tuple(x.lstrip("0") or "0" for x in _parted(name.stem) if x not in self._shared)
 
     @functools.cached_property
     def _shared(self) -> set[str]:
         """Such as `sat` in `7_sat.jpg`, which every example has."""
-        words = [set(_words(example.stem)) for example in self._examples] or [set()]
+        words = [set(_parted(example.stem)) for example in self._examples] or [set()]
         return {word for word in set.intersection(*words) if not word.isdigit()}
 
     @functools.cached_property
@@ -196,6 +196,13 @@ def _words(text: str) -> Words:
     """With `mask07` and `trainannot` as two words each."""
     parted = ((x.groups() if (x := _JOINED.fullmatch(word)) else [word]) for word in words_of(text))
     return tuple(word for words in parted for word in words if word)
+
+
+def _parted(stem: str) -> Words:
+    """Its telling words, with `t007` as two."""
+    return tuple(
+        x for word in _telling(stem) for x in re.sub(r"^(\D+)(\d+)$", r"\1 \2", word).split()
+    )
 
 
 def _tells(word: str) -> bool:

@@ -2,8 +2,9 @@
 
 import collections
 import fnmatch
+import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -25,6 +26,7 @@ from capsjax.data.readers.matching import (
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, subfolders
 
+_MOST_ALIKE = 6
 _ANY_HINT = re.compile("|".join(HINTS), re.IGNORECASE)
 _ENDS = (
     re.compile(r"(?P<rest>.+)[-_. ](?P<word>[^-_. ]+)"),
@@ -66,7 +68,8 @@ def paired(
     hinted = _hinted(others, names, kind)
     if listed_examples <= {name.item for name in hinted}:  # they are flat, but have their own masks
         hinted = {name for name in hinted if name.item not in listed_examples}
-    every = sure | hinted | _beside([name for name in others if name not in hinted], kind)
+    others = [name for name in others if name not in hinted]
+    every = sure | hinted | _beside(others, kind) or _nearby(others, kind)
     is_unnamed = not every and may_be_parts and options.task in (None, "segmentation")
     if not (every := _in_the_other_folder(names, kind) if is_unnamed else every):
         return None
@@ -94,13 +97,20 @@ def paired(
 
 
 def to_predict(
-    files: Sequence[tuple[str, epath.Path]], kind: FileType, options: Options
+    files: Sequence[tuple[str, epath.Path]],
+    kind: FileType,
+    options: Options,
+    given: Collection[str] = (),
 ) -> list[tuple[str, Any]]:
-    """Named files, less the masks of others, and with the modalities of an example as one."""
+    """Named files, less the masks of others, and with the modalities of an example as one.
+
+    A file whose own name was `given` is never passed over as a mask.
+    """
     paths = list(dict.fromkeys(path for _, path in files if kind.matches(path)))
     plain = options._replace(task=None, masks=None, modalities=options.modalities or ())
-    found = paired(paths, kind, plain)
+    found = None if all(name in given for name, _ in files) else paired(paths, kind, plain)
     masks = {mask.path for mask in found.masks} if found else set()
+    masks -= {path for name, path in files if name in given}
     if masks:
         warn(f"Passed over: {counted(len(masks), 'mask')}, such as {min(masks)}.")
     names = named([path for path in paths if path not in masks])
@@ -191,6 +201,31 @@ def _beside(names: Sequence[Name], kind: FileType) -> set[Name]:
     return {name for pairs in series.values() for name, _ in _passing(pairs, is_mask)}
 
 
+def _nearby(names: Sequence[Name], kind: FileType) -> set[Name]:
+    """The masks that differ from their examples in a last word, or in a folder within a class's.
+
+    That is weak evidence, so there must be many, and their edges must be those of the examples.
+    """
+    groups = collections.defaultdict(list)
+    for name in names:
+        end = _ENDS[0].fullmatch(name.stem)
+        stem, word = end.group("rest", "word") if end and end["word"].isalpha() else (name.stem, "")
+        form = re.sub(r"\d", "", "/".join(name.folders[-1:]).replace(name.place, "")), word
+        groups[name.split, name.place, stem].append((form, name))
+    series = collections.defaultdict(list)
+    for group in (x for x in groups.values() if 1 < len(x) <= _MOST_ALIKE):
+        for (form, name), (other_form, other) in itertools.permutations(group, 2):
+            series[form, other_form] += [(name, other)] * (form != other_form)
+
+    def are_masks(pairs: list[tuple[Name, Name]]) -> bool:
+        some = [(name.path, other.path, kind) for name, other in looks.spread(pairs, 8)]
+        are_flat = all(looks.is_mask_of(*each) for each in some)
+        return are_flat and 2 * sum(looks.follows(*each) for each in some) >= len(some)
+
+    common = (pairs for pairs in series.values() if len(pairs) >= len(names) / (2 * _MOST_ALIKE))
+    return {name for pairs in common if are_masks(pairs) for name, _ in pairs}
+
+
 def _passing(pairs: list, test: Callable[[Any], bool]) -> list:
     """All or none if a few agree, and else each that passes."""
     verdicts = set(map(test, looks.spread(pairs, 8)))
@@ -202,7 +237,7 @@ def _in_the_other_folder(names: Sequence[Name], kind: FileType) -> set[Name]:
     folders = collections.defaultdict[str, dict[tuple, Name]](dict)
     for name in names:
         folders[name.place][name.split, name.stem] = name
-    if len(folders) != 2:
+    if len(folders) != 2 or sum(map(len, folders.values())) < len(names):
         return set()
     for own, others in (list(folders.values()), list(folders.values())[::-1]):
         pairs = [(name.path, others[key].path) for key, name in own.items() if key in others]

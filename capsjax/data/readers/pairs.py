@@ -78,12 +78,8 @@ def read_pairs(
     is_grouped = options.group_column != NO_COLUMN and not options.folders_only
     if is_grouped and _FEWEST_OF_A_CLASS <= len(set(places)) < len(places) and are_cases(examples):
         labelled = dataclasses.replace(labelled, groups=places).telling(group_column="folder")
-    unread = tuple(
-        flag
-        for flag in labelled.account.unread
-        if options.looks_for_splits or flag != "split_column"
-    )
-    return labelled.accounting(unread=(*unread, "run_order"))
+    labelled = labelled.not_reading("run_order")
+    return labelled if options.looks_for_splits else labelled.reading("split_column")
 
 
 def are_cases(examples: Sequence[Name]) -> bool:
@@ -158,7 +154,10 @@ def _way_to_join(masks: Masks, kind: FileType, options: Options) -> str | None:
             return "union"
     example, (first, *others) = several[0]
     names = listed(x.text + x.suffix for x in (first, *others))
-    word = _own_word(first, others) or f"*{first.stem.removeprefix(example.stem)}{first.suffix}"
+    word = (
+        _own_word(first, [*others, example])
+        or f"*{first.stem.removeprefix(example.stem)}{first.suffix}"
+    )
     raise CapsjaxError(
         f"{example.path} has several masks: {names}.\nTo learn only one, name it, as with "
         f"--masks='{word}'. Or pass --several_masks=majority if they are by several raters, "
@@ -191,9 +190,8 @@ def _unnumbered(tag: Sequence[str]) -> str:
 
 def _own_word(name: Name, others: Sequence[Name]) -> str:
     """A part of its path that the others lack, and that is not of its example's name."""
-    parts = re.findall(r"[^\W_]+", name.text) + re.findall(
-        r"(?=((?<![^\W_])[^\W_]+[\W_][^\W_]+))", name.text
-    )
+    words = re.findall(r"[^\W_]+", name.text)
+    parts = words + re.findall(r"(?=((?<![^\W_])[^\W_]+[\W_][^\W_]+))", name.text)  # or two
     own = [x for x in parts if not any(x in other.text for other in others)]
     return next((x for x in own if not re.fullmatch(r"[\d\W_]+", x)), "")
 

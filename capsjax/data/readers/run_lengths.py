@@ -74,8 +74,8 @@ def read_runs(
     if group != NO_COLUMN:
         groups = [own[x].group if x in own else "" for x in labelled.inputs.items]  # type: ignore[union-attr]
         labelled = dataclasses.replace(labelled, groups=groups)
-    unread = tuple(x for x in labelled.account.unread if x not in ("label_column", "split_column"))
-    return labelled.accounting(unread=unread).telling(run_order=order, group_column=group)
+    labelled = labelled.reading("label_column", "split_column")
+    return labelled.telling(run_order=order, group_column=group)
 
 
 def _columns(path: epath.Path, options: Options) -> dict[str, list[str]]:

@@ -12,7 +12,7 @@ from capsjax.console import counted, warn
 from capsjax.data.formats.raw import listing
 from capsjax.data.labelled import FileType, natural_order
 from capsjax.storage.directory import RUNS_OWN, is_a_run
-from capsjax.storage.files import is_remote
+from capsjax.storage.files import is_remote, reading
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 _NOTES = {"", ".csv", ".json", ".md", ".tsv", ".txt", ".xlsx", ".xml", ".yaml"}
@@ -94,8 +94,18 @@ def _may_be_entered(path: epath.Path) -> bool:
 def _holds_only_runs(folder: epath.Path, depth: int = 3) -> bool:
     if is_a_run(folder):
         return True
-    inner = listing(folder) if depth else []
+    if not depth or _plainly_holds_a_file(folder):
+        return False
+    inner = listing(folder)
     return bool(inner) and all(x.is_dir() and _holds_only_runs(x, depth - 1) for x in inner)
+
+
+def _plainly_holds_a_file(folder: epath.Path) -> bool:
+    """This spares listing all the files of a folder on a disk."""
+    if is_remote(folder):
+        return False
+    with reading(folder), os.scandir(folder) as found:
+        return any(x.is_file() and not x.name.startswith(".") for x in found)
 
 
 def _real(path: epath.Path) -> str:
