@@ -55,7 +55,7 @@ def read_batches(
     """Names and examples. A name is a path as it was given, `ARRAYS[INDEX]` or `TABLE:LINE`."""
     kind = input.file_type
     files = [entry for path in paths for entry in _files(os.fspath(path), kind)]
-    files = pairing.to_predict(files, kind, options, set(map(os.fspath, paths)))
+    files = pairing.to_predict(files, kind, options, {os.fspath(x) for x in paths})
     found = False
     for hold_many, group in itertools.groupby(files, lambda x: _holds_many(x[1], kind)):
         names, places = zip(*group, strict=True)

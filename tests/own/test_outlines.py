@@ -151,7 +151,7 @@ def test_run_lengths_have_a_row_for_each_class(tmp_path, header, row):
 def test_the_order_of_the_runs_is_told_from_the_pictures(tmp_path, sides, order):
     rows = "".join(f"{k},{runs(region(k, sides=sides), order)}\n" for k in range(1, 6))
     files = photos("{}.png", sides=sides) | {"t.csv": f"id,rle_mask\n{rows}0,\n".encode()}
-    found = find(tmp_path, files, labels="t.csv")
+    found = find(tmp_path, files, labels="t.csv", label_column="rle_mask")
     np.testing.assert_array_equal(codes_of(found, 3, sides), region(4, sides=sides))
     assert not codes_of(found, 5, sides).any()
 

@@ -73,6 +73,7 @@ def find(root: epath.Path, kind: FileType, options: Options) -> Masked | None:
             found.modalities,
             found.is_doubtful,
         )
+    notes = [path for path in notes if not re.search("submission|solution", path.name.lower())]
     if options.folders_only or not (listing := _listing(notes)):
         return None
     (reader, paths), examples = listing, named(files)

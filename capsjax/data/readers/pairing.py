@@ -143,11 +143,8 @@ def _in_named_folders(
     ]
     keys, mask_keys = ({name.key for name in named(x, root)} for x in (examples, masks))
     # Classes may happen to have such names.
-    return (
-        (examples, masks)
-        if keys & mask_keys or (places and len(keys) == len(mask_keys))
-        else ([], [])
-    )
+    are_pairs = keys & mask_keys or (places and len(keys) == len(mask_keys))
+    return (examples, masks) if are_pairs else ([], [])
 
 
 def _named_folders(folder: epath.Path, depth: int) -> Iterator[tuple[bool, epath.Path]]:
@@ -189,11 +186,9 @@ def _beside(names: Sequence[Name], kind: FileType) -> set[Name]:
     for name in names:
         ends = [x.group("word", "rest") for end in _ENDS if (x := end.fullmatch(name.stem))]
         for word, stem in [("", name.stem), *ends]:
-            for other in by_stem.get((name.folders, stem), ()):
-                if other is not name:
-                    series[re.sub(r"\d", "", word)[:20], name.suffix, other.suffix].append(
-                        (name, other)
-                    )
+            for other in (x for x in by_stem.get((name.folders, stem), ()) if x is not name):
+                form = re.sub(r"\d", "", word), name.suffix, other.suffix
+                series[form].append((name, other))
 
     def is_mask(pair: tuple[Name, Name]) -> bool:
         return looks.is_mask_of(pair[0].path, pair[1].path, kind)
@@ -212,7 +207,7 @@ def _nearby(names: Sequence[Name], kind: FileType) -> set[Name]:
         stem, word = end.group("rest", "word") if end and end["word"].isalpha() else (name.stem, "")
         form = re.sub(r"\d", "", "/".join(name.folders[-1:]).replace(name.place, "")), word
         groups[name.split, name.place, stem].append((form, name))
-    series = collections.defaultdict(list)
+    series = collections.defaultdict[tuple, list](list)
     for group in (x for x in groups.values() if 1 < len(x) <= _MOST_ALIKE):
         for (form, name), (other_form, other) in itertools.permutations(group, 2):
             series[form, other_form] += [(name, other)] * (form != other_form)

@@ -23,6 +23,8 @@ _PLAIN = re.compile(r"encodedpixels|(mask)?rle(mask|encoding)?s?|runlengths?(enc
 _OTHER = re.compile(r"annotation|segmentation|mask|encoding|encodedmask")
 _CLASS = re.compile(r"(class|category|label)(id|name)?|celltype|organ|type")
 _RUNS = re.compile(r"\d+( \d+){7}")
+_PAIRS = re.compile(r"\d{1,15} +\d{1,15}( +\d{1,15} +\d{1,15})*")
+_FILE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{3,4})_([^.]+)")  # as in `a.jpg_3`
 _NOTHING = {"", "-1", "nan", "na", "none", "null", "-"}
 _ORDERS = {"columns": "F", "rows": "C"}
 
@@ -38,9 +40,7 @@ class _Row(NamedTuple):
 
 def holds_runs(path: epath.Path) -> bool:
     """Whether a table's header names such a column."""
-    if path.suffix.lower() not in (".csv", ".tsv") or re.search(
-        "submission|solution", path.name.lower()
-    ):
+    if path.suffix.lower() not in (".csv", ".tsv"):
         return False
     with reading(path), path.open("rb") as file:
         header, _, rows = file.read(2**16).decode(errors="replace").partition("\n")
@@ -103,48 +103,43 @@ def _rows(
             )
         return table.get(title or NO_COLUMN) or [""] * len(cells)
 
+    def likeness_to_files(title: str) -> tuple[bool, bool]:
+        files = {path for cell in looks.spread(table[title], 20) for path in locator.find(cell)}
+        return len(files) > 1, columns.names_paths(title)
+
     title, root = (called(_PLAIN) or called(_OTHER))[0], locator.roots[0]
     cells, others = table[title], [x for x in table if x and x != title]
-    names = column(options.label_column or next(iter(called(_CLASS)), None), "label_column")
-    splits = column(
-        options.split_column or next(filter(columns.names_splits, table), None), "split_column"
-    )
     if not others:
         raise CapsjaxError(f"{path} has no column that names the {locator.kind.noun}s. Add one.")
-    written = table[
-        max(
-            others,
-            key=lambda x: (
-                len({*map(str, filter(None, map(locator.find, looks.spread(table[x], 20))))}) > 1,
-                columns.names_paths(x),
-            ),
-        )
-    ]
+    of_classes = options.label_column if options.label_column != title else None
+    of_splits = options.split_column or next(filter(columns.names_splits, table), None)
+    rows = zip(
+        table[max(others, key=likeness_to_files)],
+        cells,
+        column(of_classes or next(iter(called(_CLASS)), None), "label_column"),
+        column(of_splits, "split_column"),
+        column(group, "group_column"),
+        strict=True,
+    )
     by_name = drawing.split_of(path, root, by_name=True)
-    for line, (file, cell, name, told, own) in enumerate(
-        zip(written, cells, names, splits, column(group, "group_column"), strict=True), 2
-    ):
-        if both := re.fullmatch(r"(.+\.[A-Za-z]{3,4})_([^.]+)", file):  # as in `a.jpg_3`
+    for line, (file, cell, name, told, own) in enumerate(rows, 2):
+        if both := _FILE_AND_CLASS.fullmatch(file):
             file, name = both.groups()
-        if cell.lower() not in _NOTHING and not re.fullmatch(
-            r"\d{1,15} +\d{1,15}( +\d{1,15} +\d{1,15})*", cell
-        ):
+        cell, split = "" if cell.lower() in _NOTHING else cell, columns.split_of(told, "")
+        if cell and not _PAIRS.fullmatch(cell):
             raise CapsjaxError(
                 f"{path}, line {line}: '{title}' needs pairs of a start and a length."
             )
-        if told and not columns.split_of(told, ""):
+        if told and not split:
             raise CapsjaxError(
                 f"{path}, line {line}: '{told}' is no split. To ignore its column, pass "
                 "--split_column=none."
             )
-        numbers = np.array([] if cell.lower() in _NOTHING else cell.split(), np.int64).reshape(
-            -1, 2
-        )
-        split = columns.split_of(told, "") or by_name
-        example = drawing.located(locator, file, path, split, options)
-        name = clean_name(name) or drawing.UNNAMED
+        example = drawing.located(locator, file, path, split or by_name, options)
+        split = split or by_name or (example and drawing.split_of(example, root))
+        numbers = np.array(cell.split(), np.int64).reshape(-1, 2)
         yield example and _Row(
-            example, split or drawing.split_of(example, root), path, name, own, numbers
+            example, split, path, clean_name(name) or drawing.UNNAMED, own, numbers
         )
 
 
