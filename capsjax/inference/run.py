@@ -308,7 +308,7 @@ class Run:
     def _reading(self, skip_unreadable: bool = False) -> Options:
         trained = SourceConfig.from_dict(self.config)
         names = ("layout", "text_column", "input_columns", "categories", "decimal", "tidy_tables")
-        how = {name: getattr(trained, name) for name in names}
+        how = {name: getattr(trained, name) for name in (*names, "folders_only", "modalities")}
         return Options(**how, skip_unreadable=skip_unreadable)
 
     @property
