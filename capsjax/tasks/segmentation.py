@@ -306,6 +306,7 @@ class SegmentationTask(TaskKind):
                 raise CapsjaxError(
                     "Segmentation needs masks, such as a folder masks/ beside images/."
                 )
+            name = str(label) if paths_of(label) else f"the mask of example {index}"
             if layers := self._layers(labelled, index):
                 label = (
                     regions.codes_of(layers, self.region_names)

@@ -15,7 +15,7 @@ from capsjax.storage.directory import RUNS_OWN, is_a_run
 from capsjax.storage.files import is_remote, reading
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
-_NOTES = {"", ".csv", ".json", ".md", ".tsv", ".txt", ".xlsx", ".xml", ".yaml"}
+_NOTES = {"", ".csv", ".json", ".md", ".tsv", ".txt", ".xlsx", ".xml", ".yaml", ".raw", ".zraw"}
 _MOST_COUNTED = 200_000
 
 
