@@ -242,7 +242,7 @@ def test_a_run_that_scaled_its_markers_goes_on_doing_so(tmp_path):
     write_files(tmp_path, in_classes(tiff(x[..., 0]) for x in with_a_border(-9999)))
     scale = trained(tmp_path / "b", in_classes(tiff(x[..., 0]) for x in X))[0].scale
     facts = {"levels": {"float": (-9999, 2020)}, "faintest": 1.0, "finds_markers": False}
-    found = predicted(ImageInput(preprocessing=scale, **facts), tmp_path / "0")
+    found = predicted(ImageInput(preprocessing=scale, **facts), sorted(tmp_path.glob("0/*")))
     assert (found[:, :, :3].max(), found[:, :, 3:].min()) == (0, 233)
 
 
