@@ -1,5 +1,6 @@
 """The figures of a transforming auto-encoder, and what its poses say about the light."""
 
+import functools
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -21,11 +22,10 @@ _SHOWN, _MOST_UNITS, _FRAMES, _SCATTERED = 8, 20, 16, 500
 
 def draw_autoencoder(gallery: Gallery, run: Run, seen: Pair, unseen: Pair) -> None:
     """Draws from pairs of objects that training has `seen`, and of others."""
-    transform = jax.jit(run.model.apply)
     for name, pairs in {"unseen": unseen, "seen": seen}.items():
         count = _SHOWN // 2 if pairs.source.shape[-1] == 2 else _SHOWN  # two views are as wide
         source, target, transformation = (x[:count] for x in pairs)
-        rows = [source, transform(run.variables, source, transformation), target]
+        rows = [source, _applied(run.model, run.variables, source, transformation), target]
         gallery.add(
             f"outputs_{name}",
             plots.image_grid(rows, ["input", "output", "target"], cell=1.0),
@@ -47,7 +47,7 @@ def draw_autoencoder(gallery: Gallery, run: Run, seen: Pair, unseen: Pair) -> No
 
 def encode(run: Run, images: np.ndarray) -> Encoded:
     """The poses and presences of images valued 0 to 1, as NumPy arrays."""
-    encoded = jax.jit(lambda *x: run.model.apply(*x, method="encode"))(run.variables, images)
+    encoded = _applied(run.model, run.variables, images, method="encode")
     return jax.tree.map(lambda x: np.asarray(x, np.float32), encoded)
 
 
@@ -71,12 +71,17 @@ def part_of(transformations: np.ndarray, fraction: float) -> np.ndarray:
     return np.real(powers).astype(np.float32)
 
 
+@functools.partial(jax.jit, static_argnames=("model", "method"))
+def _applied(model: Any, variables: Any, *arguments: Any, method: str | None = None) -> Any:
+    return model.apply(variables, *arguments, method=method)
+
+
 def _sweep(run: Run, pairs: Pair) -> bytes:
     changes = np.square(pairs.source[:_SCATTERED] - pairs.target[:_SCATTERED]).mean((1, 2, 3))
     source, target, whole = (np.asarray(x)[np.argsort(-changes)[:_SHOWN]] for x in pairs)
-    transform, frames = jax.jit(run.model.apply), []
+    frames = []
     for fraction in np.linspace(0, 1, _FRAMES):
-        output = transform(run.variables, source, part_of(whole, fraction))
+        output = _applied(run.model, run.variables, source, part_of(whole, fraction))
         sheet = np.vstack([np.hstack(list(row[..., 0])) for row in (source, output, target)])
         frame = Image.fromarray(np.uint8(255 * np.clip(sheet, 0, 1)))
         zoom = max(1, 120 // source.shape[1])

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from capsjax.inputs import INPUTS, Input, input_for
+from capsjax.inputs import INPUTS, ImageInput, Input, input_for
 from capsjax.storage.logs import Record
 from capsjax.tables import printable
 
@@ -57,26 +57,40 @@ def image_grid(
     pitch_x, pitch_y = cell * aspect + 0.05, cell + 0.05 + 0.16 * title_lines
     size = (left + columns * pitch_x, top + rows * pitch_y)
     figure = Figure(size)
+    sheet = figure.add_axes((0, 0, 1, 1))
+    sheet.set_axis_off()
+
+    def write(x: float, y: float, text: str, **style: Any) -> None:
+        figure.text(x / size[0], y / size[1], text, **style)
+
     for row, row_images in enumerate(images):
+        y = (rows - 1 - row) * pitch_y + 0.05
+        if row_labels:
+            at = left - 0.06 * cell, y + cell / 2
+            write(*at, row_labels[row], fontsize=9, ha="right", va="center")
         for column, image in enumerate(row_images):
-            box = (left + column * pitch_x, (rows - 1 - row) * pitch_y + 0.05, cell * aspect, cell)
-            axes = figure.add_axes(tuple(np.divide(box, 2 * size)))
-            axes.set_axis_off()
-            _painter(input, image).draw(axes, np.asarray(image))
+            x, width = left + column * pitch_x, cell * aspect
+            box = np.divide((x, y, width, cell), 2 * size)
+            _draw_in(sheet, box, _painter(input, image), np.asarray(image), aspect)
             heading = [column_labels[column]] if column_labels and not row else []
-            heading += [titles[row][column]] if titles else []
-            axes.set_title("\n".join(heading), fontsize=8, pad=3)
-            if row_labels and not column:
-                axes.text(
-                    -0.06 / aspect,
-                    0.5,
-                    row_labels[row],
-                    fontsize=9,
-                    ha="right",
-                    va="center",
-                    transform=axes.transAxes,
-                )
+            if heading := heading + ([titles[row][column]] if titles else []):
+                write(x + width / 2, y + cell + 0.04, "\n".join(heading), fontsize=8, ha="center")
+    sheet.set(xlim=(0, 1), ylim=(0, 1), aspect="auto")
     return figure
+
+
+def _draw_in(sheet: Axes, box: np.ndarray, painter: Any, image: np.ndarray, aspect: float) -> None:
+    """Axes are slow to make, so plain pictures all share the `sheet`, which covers the figure."""
+    x, y, width, height = box
+    if ImageInput in (painter, type(painter)):
+        painter.draw(sheet, image)
+        wider = painter.aspect(image.shape) / aspect  # than its box, in whose middle it goes
+        dx, dy = width * max(1 - wider, 0) / 2, height * max(1 - 1 / wider, 0) / 2
+        sheet.images[-1].set_extent((x + dx, x + width - dx, y + dy, y + height - dy))
+    else:
+        axes = sheet.figure.add_axes((x, y, width, height))
+        axes.set_axis_off()
+        painter.draw(axes, image)
 
 
 def _painter(input: Input | None, image: Any) -> Any:

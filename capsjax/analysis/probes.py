@@ -122,9 +122,7 @@ def routing_diagnostics(run: Run, examples: Examples) -> dict[str, Any]:
     insides = (look_inside(run, examples.batch(chunk)["image"]) for chunk in chunks)
     parts = [(x.trace.couplings[-1], x.input_lengths, x.trace.activations[-1]) for x in insides]
     couplings, inputs, outputs = (np.concatenate(each) for each in zip(*parts, strict=True))
-    entropy, variation, *dead = jax.jit(
-        lambda c, *x: (coupling_entropy(c), coupling_variation(c), *map(dead_capsules, x))
-    )(couplings, inputs, outputs)
+    entropy, variation, *dead = _diagnosed(couplings, inputs, outputs)
     return {
         "examples": count,
         "entropy": float(np.average(entropy, weights=inputs + 1e-12)),
@@ -133,6 +131,12 @@ def routing_diagnostics(run: Run, examples: Examples) -> dict[str, Any]:
         "dead_inputs": int(np.sum(np.asarray(dead[0]))),
         "dead_outputs": int(np.sum(np.asarray(dead[1]))),
     }
+
+
+@jax.jit
+def _diagnosed(couplings: jax.Array, *activations: jax.Array) -> tuple[jax.Array, ...]:
+    dead = map(dead_capsules, activations)
+    return coupling_entropy(couplings), coupling_variation(couplings), *dead
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,6 +1,7 @@
 """One self-contained HTML page for a run, and one that compares runs."""
 
 import base64
+import functools
 import mimetypes
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -91,6 +92,11 @@ def _embedded(name: str, data: bytes, caption: str) -> dict[str, str]:
 
 
 def _render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(**values).encode(errors="replace")
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("capsjax.analysis"),
         autoescape=True,
@@ -100,4 +106,4 @@ def _render(template: str, **values: Any) -> bytes:
     environment.filters["shown"] = shown
     environment.filters["words"] = titled
     environment.filters["columns"] = lambda rows: list(_side_by_side(rows))
-    return environment.get_template(template).render(**values).encode(errors="replace")
+    return environment
