@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -31,7 +32,7 @@ def test_one_step(command, tmp_path, transform):
         return
     assert Image.open("run/figures/sweep.gif").size == (8 * 112, 3 * 112)
     run = load("run")
-    drawn = run.model.apply(run.variables, np.zeros((1, 28, 28, 1)), np.zeros((1, 2)))
+    drawn = jax.jit(run.model.apply)(run.variables, np.zeros((1, 28, 28, 1)), np.zeros((1, 2)))
     assert drawn.shape == (1, 28, 28, 1)
     assert "auto-encoder" in command("capsjax", "export", "--workdir=run").err
 

@@ -82,7 +82,7 @@ def test_the_samples_run_in_order(page, command, readers_files, own_registries):
 def flags_of(command):
     if command == "benchmarks":
         return {field.name for field, _ in BenchmarkConfig().options()} | {"help"}
-    return surface.flags_of(command) | {"help"}
+    return surface.flags_of(command) | {"help", "helpfull"}
 
 
 def unknown_flags(text, subjects):

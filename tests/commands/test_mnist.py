@@ -80,8 +80,8 @@ def test_the_loaded_run_gives_the_recorded_accuracy(finished, run, test_set):
 
 
 def test_prediction_refuses_images_that_it_would_misread(run, test_set):
-    with pytest.raises(CapsjaxError, match=r"\[N, 28, 28, 1\], but got \(28, 28, 1\)"):
-        run.predict(test_set["image"][0])
+    with pytest.raises(CapsjaxError, match=r"\[N, 28, 28, 1\], but got \(1, 2, 28, 28, 1\)"):
+        run.predict(test_set["image"][None, :2])
     with pytest.raises(CapsjaxError, match="valued 0 to 255"):
         run.predict(test_set["image"] / 255)
 
@@ -169,10 +169,9 @@ def test_in_a_browser_every_picture_loads_and_nothing_is_fetched(finished):
 @pytest.mark.skipif(sys.platform != "linux", reason="only glibc is tuned")
 def test_the_warm_allocator_spares_page_faults():
     script = """
-import resource, sys
-from capsjax.allocator import keep_allocator_warm
-if sys.argv[1] == "warm":
-    assert keep_allocator_warm()
+import resource, runpy, sys
+if sys.argv[1] == "warm":  # by its path, as the package would import JAX
+    assert runpy.run_path("capsjax/allocator.py")["keep_allocator_warm"]()
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     len(b"x" * 2**27)

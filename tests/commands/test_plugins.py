@@ -13,7 +13,6 @@ import pytest
 from PIL import Image
 
 from capsjax import dynamic_routing
-from capsjax.config import as_flags
 from capsjax.data import Dataset
 from capsjax.data.generated.multimnist import MultiMnist
 from capsjax.errors import CapsjaxError
@@ -30,9 +29,8 @@ from experiments import mnist, multimnist, routing
 from tests import processes
 from tests.helpers import TINY, assert_close, assert_identical, npz_bytes, write_files
 from tests.own.pictures import class_files
+from tests.tasks.commands import DIGITS, SHORT
 
-SHORT = {"dataset": "mnist_sample", "batch_size": 4, "eval_examples": 4, "steps": 2}
-BRIEF = as_flags(TINY | SHORT | {"figures": False})
 OWN = ("--batch_size=8", "--warmup_steps=0", "--workdir=run")
 DIGIT = np.random.default_rng(0).integers(256, size=(1, 28, 28, 1), dtype=np.uint8)
 
@@ -72,7 +70,8 @@ def test_the_example_trains_reports_predicts_and_exports(tmp_path):
 
     def capsjax(*arguments):
         plugin = f"--plugins={processes.ROOT}/examples/ordinal.py"
-        return processes.succeed("capsjax", *arguments, plugin, "--workdir=run", cwd=tmp_path).out
+        flags = (*arguments, plugin, "--workdir=run")
+        return processes.succeed("capsjax", *flags, cwd=tmp_path, forked=True).out
 
     flags = ("--task=ordinal", "--passing_length=0.45", "--data_dir=stages", "--steps=60")
     out = capsjax("train", *flags, "--conv_channels=4", "--learning_rate=0.01", *OWN)
@@ -102,12 +101,12 @@ def test_a_rules_keywords_become_flags_and_are_stored(command):
     shown = command(mnist.STUDY, "--help").out
     assert "--sharpness=2.0" in shown and "--[no]sharp_leaky" in shown
     flags = ("--routing=sharp", "--sharpness=50", "--nosharp_leaky")
-    outcome = command(mnist.STUDY, *BRIEF, *flags, "--workdir=run")
+    outcome = command(mnist.STUDY, *DIGITS, *flags, "--workdir=run")
     assert (outcome.status, outcome.err) == (0, "")
     assert stored()["config"]["sharpness"] == 50
-    assert command(mnist.STUDY, *BRIEF, "--routing_temperature=0.02", "--workdir=same").status == 0
+    assert command(mnist.STUDY, *DIGITS, "--routing_temperature=0.02", "--workdir=same").status == 0
     assert_close(*(load(x).predict(DIGIT).poses for x in ("run", "same")), 1e-3)
-    assert command(mnist.STUDY, *BRIEF, "--workdir=plain").status == 0
+    assert command(mnist.STUDY, *DIGITS, "--workdir=plain").status == 0
     assert (
         np.abs(load("plain").predict(DIGIT).poses - load("run").predict(DIGIT).poses).max() > 1e-3
     )
@@ -125,7 +124,7 @@ def test_entries_share_a_flag_and_keep_their_own_defaults():
 
 
 def test_the_report_leaves_out_the_options_without_effect(command, tmp_path):
-    assert command(mnist.STUDY, *BRIEF).status == 0
+    assert command(mnist.STUDY, *DIGITS).status == 0
     (page,) = tmp_path.glob("runs/*/report.html")
     assert "<th>routing_iters" in page.read_text() and "<th>dropout" not in page.read_text()
 
@@ -144,7 +143,7 @@ def test_a_run_knows_its_plugins_code(command, tmp_path):
     def with_code(factor, comment="", *arguments):
         (tmp_path / "rule.py").write_text(RULE.format(factor=factor, comment=comment))
         runpy.run_path(tmp_path / "rule.py")
-        return command(mnist.STUDY, *BRIEF, "--routing=scaled", *arguments)
+        return command(mnist.STUDY, *DIGITS, "--routing=scaled", *arguments)
 
     assert with_code(1).status == 0
     (first,) = tmp_path.glob("runs/*")
@@ -158,7 +157,7 @@ def test_a_study_trains_an_edited_rule_afresh_and_keeps_the_others(command, tmp_
     for factor in (1, 2):
         (tmp_path / "rule.py").write_text(RULE.format(factor=factor, comment=""))
         runpy.run_path(tmp_path / "rule.py")
-        flags = (x for x in BRIEF if "decoder" not in x)
+        flags = (x for x in DIGITS if "decoder" not in x)
         outcome = command(routing.STUDY, *flags, "--rules=scaled", "--seeds=1", "--workdir=run")
     assert outcome.out.count("already finished") == 1 and "starts afresh" in outcome.out
     old, new = (load(x).variables for x in sorted(tmp_path.glob("run/scaled-*")))

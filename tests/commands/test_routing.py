@@ -44,7 +44,8 @@ def test_statistics_and_schedules_resume_exactly_and_ignore_the_devices(command,
     assert "Resuming from step 2" in outcome.out
     assert_identical(load("resumed").variables, load("whole").variables)
 
-    processes.succeed("experiments.mnist", *flags, f"--workdir={tmp_path}/alone", "--steps=4")
+    flags += [f"--workdir={tmp_path}/alone", "--steps=4"]
+    processes.succeed("experiments.mnist", *flags, forked=True)
     alone, whole = (
         np.array([line["loss"] for line in read_metrics(tmp_path / name)])
         for name in ("alone", "whole")

@@ -8,20 +8,15 @@ import numpy as np
 import pytest
 
 from capsjax.cli import training as own
-from capsjax.config import as_flags
 from capsjax.data import splitting
 from capsjax.inference import load
 from capsjax.recipe import Recipe
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.logs import read_metrics
 from experiments import mnist, multimnist
-from tests.helpers import TINY, write_files
+from tests.helpers import write_files
 from tests.own.pictures import class_files, encoded, picture
-from tests.tasks.commands import refusal, result_of, succeed
-
-SMALL = ("--conv_channels=4", "--primary_types=2", "--batch_size=8", "--noreconstruction")
-SMALL += ("--steps=2", "--nofigures")
-DIGITS = as_flags(TINY | {"dataset": "mnist_sample", "batch_size": 4, "eval_examples": 4})
+from tests.tasks.commands import BRIEF, DIGITS, SMALL, examples_in, refusal, result_of, succeed
 
 
 @pytest.fixture
@@ -29,11 +24,6 @@ def run(command, tmp_path):
     write_files(tmp_path, class_files(prefix="pets/"))
     succeed(command, "train", "--data_dir=pets", *SMALL, "--workdir=run")
     return tmp_path / "run"
-
-
-def examples_in(workdir, split):
-    lines = map(json.loads, pathlib.Path(workdir, "splits.jsonl").read_text().splitlines())
-    return {line["example"] for line in lines if line["split"] == split}
 
 
 def test_it_holds_every_setting_its_splits_and_absolute_paths(run, tmp_path):
@@ -83,14 +73,14 @@ def test_its_data_may_move_and_be_renamed_but_not_change(run, command, tmp_path)
 
 
 def test_a_run_that_started_from_another_resumes_without_it(run, command):
-    flags = ("--data_dir=pets", "--init_from=run", "--steps=2", "--batch_size=8", "--nofigures")
+    flags = ("--data_dir=pets", "--init_from=run", *BRIEF)
     succeed(command, "train", *flags, "--workdir=later")
     shutil.rmtree(run)
     assert "Resuming" in succeed(command, "train", *flags, "--steps=3", "--workdir=later").out
 
 
 def test_a_studys_new_runs_have_its_old_settings(command, monkeypatch):
-    flags = (*DIGITS, "--steps=1", "--nofigures", "--workdir=run")
+    flags = (*DIGITS, "--workdir=run")
     assert command(multimnist.STUDY, *flags, "--baseline=none").status == 0
     newer = multimnist.STUDY.presets["quick"] | {"weight_decay": 0.5}
     monkeypatch.setitem(multimnist.STUDY.presets, "quick", newer)
@@ -100,7 +90,7 @@ def test_a_studys_new_runs_have_its_old_settings(command, monkeypatch):
 
 
 def test_a_lengthened_run_warms_up_again_and_keeps_its_finished_checkpoint(command):
-    flags = (*DIGITS, "--nofigures", "--log_every=1", "--checkpoint_every=20", "--workdir=run")
+    flags = (*DIGITS, "--log_every=1", "--checkpoint_every=20", "--workdir=run")
     assert command(mnist.STUDY, *flags, "--steps=40", "--warmup_steps=10").status == 0
     assert "warms up again" in command(mnist.STUDY, "--workdir=run", "--steps=120").out
     rates = np.array([line["learning_rate"] for line in read_metrics(RunDirectory("run").path)])

@@ -27,7 +27,7 @@ def trained(tmp_path_factory):
     files["pets/cat/broken.png"] = b""
     folder = write_files(tmp_path_factory.mktemp("user"), files)
     flags = (f"--data_dir={folder}/pets", "--skip_unreadable", "--workdir=run")
-    return folder, processes.succeed("capsjax", *TRAIN, *flags, cwd=folder)
+    return folder, processes.succeed("capsjax", *TRAIN, *flags, cwd=folder, forked=True)
 
 
 @pytest.fixture

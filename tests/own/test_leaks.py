@@ -8,10 +8,9 @@ import pytest
 
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
-from tests.commands.test_stored_runs import SMALL, examples_in
 from tests.helpers import write_files
 from tests.own.pictures import class_files, encoded, picture, read
-from tests.tasks.commands import refusal, result_of, succeed
+from tests.tasks.commands import BRIEF, SMALL, examples_in, refusal, result_of, succeed
 
 
 def others(prefix, numbers):
@@ -83,7 +82,7 @@ def test_evaluate_scores_what_the_run_held_out(command, tmp_path):
 
 def test_nor_does_what_an_earlier_run_learnt_count(command, tmp_path):
     train(command, class_files(count=20, prefix="pets/"), tmp_path)
-    flags = ("train", "--steps=1", "--batch_size=8", "--nofigures", "--split_seed=1")
+    flags = ("train", *BRIEF, "--split_seed=1")
     succeed(command, *flags, "--data_dir=pets", "--init_from=run", "--image_size=10", "--workdir=b")
     assert examples_in("b", "test") == examples_in("run", "test")
     assert len(examples_in("b", "train") | examples_in("b", "validation")) == 36
@@ -93,7 +92,7 @@ def test_nor_does_what_an_earlier_run_learnt_count(command, tmp_path):
 
     write_files(tmp_path, others("new/", range(30, 40)))
     succeed(command, *flags, "--data_dir=new", "--init_from=run", "--workdir=c")
-    succeed(command, "train", "--workdir=c", "--steps=2")
+    succeed(command, "train", "--workdir=c", "--steps=3")
     assert load("c").evaluate("pets")["examples"] == 4
 
 
@@ -104,7 +103,7 @@ def test_rows_that_repeat_by_chance_are_no_copies(command, tmp_path):
         for k, (a, b, c) in enumerate(answers)
     )
     (tmp_path / "survey.csv").write_text("\n".join(["mood,sleep,pain,label,split", *rows]))
-    flags = ("--data_dir=survey.csv", "--steps=1", "--nofigures", "--workdir=run")
+    flags = ("--data_dir=survey.csv", "--model=table_mlp", *BRIEF, "--workdir=run")
     assert "copies" not in succeed(command, "train", *flags).out
     assert result_of("run")["test_examples"] == load("run").evaluate()["examples"] == 50
 

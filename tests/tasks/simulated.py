@@ -13,8 +13,11 @@ import numpy as np
 
 from capsjax.tables import as_table
 from capsjax.tasks import TASKS, ClassificationTask, TaskKind, class_figures
+from capsjax.tasks.base import headlines
 from capsjax.tasks.classification import presence
 from capsjax.tasks.uncertainty import Scored, Trials
+
+SEGMENTATION = TASKS["segmentation"](class_names=("background", "object"))
 
 
 class Classes(ClassificationTask):
@@ -79,7 +82,7 @@ def segmenters(count, missed):
             found.append(Scored({}, {"counts": counts, "case": cases}, cases))
         return found
 
-    return TASKS["segmentation"](), draw
+    return SEGMENTATION, draw
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Design:
         found = [one.tests(random, max(times, 1)) for _ in range(repeats)]
         return {
             name: np.mean([[x.figures[name] for x in tests] for tests in found], 0)
-            for name in self.models[0].headlines(found[0][0].figures)
+            for name in headlines(self.models[0], found[0][0].figures)
         }
 
 

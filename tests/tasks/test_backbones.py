@@ -153,9 +153,12 @@ def test_each_other_failure_to_fetch_has_its_own_cause(hub, tmp_path):
 
 
 @pytest.fixture
-def tensors(tmp_path):
+def tensors(tmp_path, monkeypatch):
+    """Weights for a ResNet-18 that is cut off after its first block, as the whole starts slowly."""
+    monkeypatch.setitem(BACKBONES, "resnet18", BACKBONES["resnet18"]._replace(blocks=(1,)))
     write_files(tmp_path, class_files(prefix="d/"))
-    found = random_tensors(TIMM["resnet18"]["shapes"])
+    shapes, kept = TIMM["resnet18"]["shapes"], ("conv1", "bn1", "layer1.0")
+    found = random_tensors({name: x for name, x in shapes.items() if name.startswith(kept)})
     write_files(tmp_path, {"weights/model.safetensors": safetensors.numpy.save(found)})
     return found
 

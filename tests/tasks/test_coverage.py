@@ -10,7 +10,7 @@ from capsjax.steps.pooling import Pool, compared, verdict
 from capsjax.steps.running import FinishedRun
 from capsjax.tasks import TASKS, Scored, TaskKind, Trials
 from capsjax.tasks.estimate import paired_flips
-from tests.tasks.simulated import DESIGNS, Classes, classified, coverage
+from tests.tasks.simulated import DESIGNS, SEGMENTATION, Classes, classified, coverage
 
 
 def answers(right, labels=None, groups=None):
@@ -35,9 +35,7 @@ def pool(*folds, name="model"):
 def dice(values):
     counts = np.ones((len(values), 3, 2))
     counts[:, 0, 1], counts[np.isnan(values)] = values, 0
-    return Scored.of(
-        TASKS["segmentation"](), {}, {"counts": counts, "case": np.arange(len(values))}
-    )
+    return Scored.of(SEGMENTATION, {}, {"counts": counts, "case": np.arange(len(values))})
 
 
 @pytest.mark.parametrize(
@@ -128,7 +126,7 @@ def test_copies_in_a_group_count_once_and_one_group_has_no_interval():
 
 
 def test_cases_without_the_object_do_not_narrow_the_interval_of_dice():
-    kind, values = TASKS["segmentation"](), np.array([0.8, 0.85, 0.93, 0.95])
+    kind, values = SEGMENTATION, np.array([0.8, 0.85, 0.93, 0.95])
     alone, among = (result(dice(x), kind=kind) for x in (values, np.append(values, [np.nan] * 60)))
     assert among["dice_interval"] == pytest.approx(alone["dice_interval"], abs=0.01)
 
@@ -137,8 +135,7 @@ def test_a_steady_small_lead_in_dice_is_shown():
     random = np.random.default_rng(0)
     values = random.uniform(0.7, 0.9, 30)
     own, other = (
-        Trials(TASKS["segmentation"](), [[dice(x)]])
-        for x in (values + random.normal(0.02, 0.01, 30), values)
+        Trials(SEGMENTATION, [[dice(x)]]) for x in (values + random.normal(0.02, 0.01, 30), values)
     )
     assert own.interval_less(other, "dice") == pytest.approx([0.017, 0.025], abs=0.005)
 

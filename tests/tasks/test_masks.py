@@ -89,7 +89,7 @@ def test_every_form_of_mask_gives_the_same_classes_and_is_written_back_in_it(tmp
     assert_holds_the_cases(data)
     image, classes = case(0)
     input = data.input.fitted(data.dataset.train, AugmentationConfig(), None)
-    found = data.kind.predict(input, [image], lambda _: {"classes": classes[None]})
+    found = data.kind.segmented(input, [image], lambda _: {"classes": classes[None]})
     _, written = data.kind.as_file({"mask": found["mask"][0]}, tmp_path / "images/0.png")
     ours, theirs = Image.open(io.BytesIO(written)), Image.open(tmp_path / "masks/0.png")
     assert (ours.mode, ours.tobytes()) == (theirs.mode, theirs.tobytes())
@@ -268,7 +268,7 @@ def test_the_export_gives_the_same_classes(trained, command):
 def test_a_cluster_resumes_it(trained, tmp_path):
     flags = ("train", f"--data_dir={trained[0]}", "--width=4", "--model=unet", "--nofigures")
     flags += (f"--workdir={tmp_path}",)
-    processes.succeed("capsjax", *flags, "--steps=2")
+    processes.succeed("capsjax", *flags, "--steps=2", forked=True)
     leader, other = processes.run_cluster("capsjax", *flags, "--steps=4", devices=1)
     assert (leader.status, other.status) == (0, 0), leader.err + other.err
     assert "Resuming from step 2" in leader.out and result_of(tmp_path)["devices"] == 2

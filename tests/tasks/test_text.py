@@ -106,9 +106,11 @@ def test_padding_changes_nothing_and_many_classes_start_level(kind):
 def test_interests_ignore_padding_and_part_two_topics():
     items = 3 * np.eye(8, dtype="f4")[np.arange(12) % 2] + 0.1 * normal(12, 8)
     layer, padded = InterestCapsules(4), np.pad(items, [(3, 0), (0, 0)], constant_values=np.nan)
-    routed, variables = layer.init_with_output(jax.random.key(0), items)
+    routed, variables = jax.device_get(jax.jit(layer.init_with_output)(jax.random.key(0), items))
     assert routed.couplings[::2].mean(0).argmax() != routed.couplings[1::2].mean(0).argmax()
-    assert_close(layer.apply(variables, padded, mask=np.arange(15) >= 3).poses, routed.poses)
+    assert_close(
+        jax.jit(layer.apply)(variables, padded, mask=np.arange(15) >= 3).poses, routed.poses
+    )
 
 
 @pytest.mark.slow

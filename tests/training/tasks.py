@@ -5,6 +5,7 @@ process. Its `--die_at` and `--signal` make it send itself a real signal at a ch
 """
 
 import dataclasses
+import functools
 import os
 import signal
 
@@ -17,7 +18,9 @@ import optax
 from capsjax import cli
 from capsjax.config import Config, option
 from capsjax.studies import Study
-from capsjax.training import Task, TrainingConfig, train
+from capsjax.training import Task, TrainingConfig, lifecycle, train
+from capsjax.training.programs import Program
+from capsjax.training.task_identity import task_fingerprint
 
 INPUTS = np.random.default_rng(0).standard_normal((150, 3)).astype(np.float32)
 TARGETS = INPUTS @ np.float32([1, -2, 0.5])
@@ -57,6 +60,31 @@ def regression(normalized=True, **changes):
     return dataclasses.replace(task, **changes)
 
 
+@functools.cache
+def compiled_once():
+    """`regression()`, whose runs share their compiled code as those of a built-in model do."""
+    task = regression()
+    programs = {
+        name: dataclasses.replace(Program.of(getattr(task, name)), signature=(Regressor, name))
+        for name in ("init", "objective", "measure")
+    }
+    return dataclasses.replace(task, **programs)
+
+
+def remember_fingerprints(monkeypatch):
+    """That of `compiled_once()` is then traced only once for each configuration."""
+
+    def fingerprint(task, config, shapes):
+        if task is not compiled_once():
+            return task_fingerprint(task, config, shapes)
+        if config not in _FINGERPRINTS:
+            _FINGERPRINTS[config] = task_fingerprint(task, config, shapes)
+        return _FINGERPRINTS[config]
+
+    monkeypatch.setattr(lifecycle, "task_fingerprint", fingerprint)
+
+
+_FINGERPRINTS = {}
 CONFIG = TrainingConfig(
     steps=12, batch_size=16, learning_rate=0.05, log_every=1, checkpoint_every=4
 )

@@ -17,19 +17,33 @@ from capsjax.storage import lock
 from capsjax.storage.directory import RunDirectory
 from capsjax.training import Interrupted, engine, memory, train
 from tests.helpers import assert_close, assert_finite, assert_identical, write_files
-from tests.training.tasks import CONFIG, INPUTS, TARGETS, Regressor, regression
+from tests.training.tasks import (
+    CONFIG,
+    INPUTS,
+    TARGETS,
+    Regressor,
+    compiled_once,
+    regression,
+    remember_fingerprints,
+)
 
+TASK = compiled_once()
 CONSTANT = CONFIG.override(schedule="constant")
+
+
+@pytest.fixture(autouse=True)
+def traced_once(monkeypatch):
+    remember_fingerprints(monkeypatch)
 
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
-    return train(regression(), CONSTANT, tmp_path_factory.mktemp("reference"))
+    return train(TASK, CONSTANT, tmp_path_factory.mktemp("reference"))
 
 
 @pytest.fixture(scope="module")
 def eight_steps(tmp_path_factory):
-    return train(regression(), CONSTANT.override(steps=8), tmp_path_factory.mktemp("eight"))
+    return train(TASK, CONSTANT.override(steps=8), tmp_path_factory.mktemp("eight"))
 
 
 @pytest.fixture
@@ -38,7 +52,7 @@ def workdir(eight_steps, tmp_path):
 
 
 def assert_ends_like(reference, workdir):
-    trained = train(regression(), CONSTANT, workdir)
+    trained = train(TASK, CONSTANT, workdir)
     assert_identical(trained.variables, reference.variables)
     metrics = [(x.directory.path / "metrics.jsonl").read_bytes() for x in (trained, reference)]
     assert metrics[0] == metrics[1]
@@ -81,7 +95,7 @@ def test_a_checkpoint_that_cannot_be_read_is_not_passed_over(workdir, monkeypatc
 
     monkeypatch.setattr(epath.Path, "read_bytes", failing)
     with pytest.raises(CapsjaxError, match=r"Cannot read .*8/manifest.json: Input/output error"):
-        train(regression(), CONSTANT, workdir)
+        train(TASK, CONSTANT, workdir)
 
 
 def test_if_all_are_damaged_nothing_is_overwritten_or_scored(workdir):
@@ -89,7 +103,7 @@ def test_if_all_are_damaged_nothing_is_overwritten_or_scored(workdir):
         flip_a_bit(workdir / f"checkpoints/{step}")
     before = contents(workdir)
     with pytest.raises(CapsjaxError, match="Every checkpoint"):
-        train(regression(), CONSTANT, workdir)
+        train(TASK, CONSTANT, workdir)
     with pytest.raises(CapsjaxError, match="Every checkpoint"):
         load(workdir, model=Regressor())
     assert contents(workdir) == before
@@ -122,7 +136,7 @@ def test_a_full_disk(reference, workdir, monkeypatch, failing_write):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fill_up)
         with pytest.raises(CapsjaxError, match=r"Cannot write .*: No space left on device"):
-            train(regression(), CONSTANT, workdir)
+            train(TASK, CONSTANT, workdir)
     assert RunDirectory(workdir).checkpoints.latest().step == 8
     assert_ends_like(reference, workdir)
 
@@ -185,7 +199,7 @@ def test_conflicts_are_refused_and_change_nothing(workdir, task, settings, messa
 )
 def test_a_newer_or_foreign_directory_is_refused(workdir, text, message):
     (workdir / "config.json").write_text(text)
-    for attempt in (lambda: train(regression(), CONSTANT, workdir), lambda: load(workdir)):
+    for attempt in (lambda: train(TASK, CONSTANT, workdir), lambda: load(workdir)):
         with pytest.raises(CapsjaxError, match=message):
             attempt()
 
@@ -202,8 +216,8 @@ def test_a_second_run_is_refused(workdir, monkeypatch, has_locks):
         lock.exclusive(RunDirectory(workdir).path),
         pytest.raises(CapsjaxError, match="Another run"),
     ):
-        train(regression(), CONSTANT, workdir)
-    assert train(regression(), CONSTANT, workdir).result["steps"] == 12
+        train(TASK, CONSTANT, workdir)
+    assert train(TASK, CONSTANT, workdir).result["steps"] == 12
 
 
 def test_what_cannot_fit_is_refused_before_it_is_allocated(tmp_path, monkeypatch):
@@ -212,26 +226,23 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated(tmp_path, monkeypatch
         train(huge, CONFIG, tmp_path)
     monkeypatch.setattr(memory, "device_bytes", lambda: 10_000)
     with pytest.raises(CapsjaxError, match=r"A step of 4,096 examples.*\n.*--accumulate"):
-        train(regression(), CONFIG.override(batch_size=4096), tmp_path)
+        train(TASK, CONFIG.override(batch_size=4096), tmp_path)
     assert not (tmp_path / "config.json").exists()
 
 
 def test_a_finished_run_is_left_alone_until_it_is_extended(workdir, eight_steps, capsys):
     before = contents(workdir)
     for steps in (8, 4):
-        assert (
-            train(regression(), CONSTANT.override(steps=steps), workdir).result
-            == eight_steps.result
-        )
+        assert train(TASK, CONSTANT.override(steps=steps), workdir).result == eight_steps.result
         assert "already finished, at step 8" in capsys.readouterr().out
     assert contents(workdir) == before
-    train(regression(), CONSTANT.override(log_every=2, accumulate=2), workdir)
+    train(TASK, CONSTANT.override(log_every=2, accumulate=2), workdir)
     assert "from 8 to 12 steps. The learning rate at each step stays" in capsys.readouterr().out
 
 
 def test_extending_a_cosine_run_says_what_happens_to_the_rate(tmp_path, capsys):
     for steps in (4, 8):
-        train(regression(), CONFIG.override(steps=steps), tmp_path)
+        train(TASK, CONFIG.override(steps=steps), tmp_path)
     assert "learning rate warms up again from 0, and" in capsys.readouterr().out
 
 
@@ -251,12 +262,13 @@ def test_an_interrupted_extension_is_not_marked_as_finished(workdir, reference):
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(Interrupted, match="saved at step 10"):
-        train(regression(), CONSTANT, workdir, callbacks=[interrupt])
+        train(TASK, CONSTANT, workdir, callbacks=[interrupt])
     assert not (workdir / "result.json").exists()
     assert_ends_like(reference, workdir)
 
 
 def test_a_finished_run_is_tested_and_concluded_only_once(workdir, eight_steps):
+    (workdir / "result.json").unlink()
     calls = []
 
     def conclude(variables, tested):
@@ -264,7 +276,7 @@ def test_a_finished_run_is_tested_and_concluded_only_once(workdir, eight_steps):
         return {}
 
     for _ in range(2):
-        trained = train(regression(), CONSTANT.override(steps=8), workdir, conclude=conclude)
+        trained = train(TASK, CONSTANT.override(steps=8), workdir, conclude=conclude)
     assert (calls, trained.result) == ([27], eight_steps.result)
 
 
@@ -285,7 +297,7 @@ def test_only_what_the_run_wrote_is_deleted(reference, workdir):
 def test_a_users_folder_in_a_checkpoints_place_is_not_overwritten(workdir):
     write_files(workdir, {"checkpoints/12/notes.txt": b"mine"})
     with pytest.raises(CapsjaxError, match=r"checkpoints/12 was not written by this run.*Rename"):
-        train(regression(), CONSTANT, workdir)
+        train(TASK, CONSTANT, workdir)
     assert (workdir / "checkpoints/12/notes.txt").exists()
 
 
@@ -304,4 +316,4 @@ def test_absurd_sizes_are_refused_before_any_batch_is_made(
     monkeypatch.setattr(memory, "device_bytes", lambda: 10**7)
     monkeypatch.setattr(engine, "example_indices", lambda *_: pytest.fail("It made a batch."))
     with pytest.raises(CapsjaxError, match=message):
-        train(regression(), CONFIG.override(**settings), tmp_path)
+        train(TASK, CONFIG.override(**settings), tmp_path)

@@ -1,5 +1,7 @@
 """`--muon`."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from capsjax.training import Task, TrainingConfig, train
 from tests.helpers import assert_close, assert_identical
 
 CONFIG = TrainingConfig(steps=6, batch_size=8, learning_rate=0.01, schedule="constant", muon=True)
+MUON = CONFIG.optimizer(6)
 SHAPES = {
     "stem": {"kernel": (3, 3, 4, 6), "bias": (6,)},
     "signal": {"kernel": (5, 4, 6)},
@@ -27,16 +30,20 @@ def drawn(seed):
     }
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _first_update(optimizer, gradients, params):
+    return optimizer.update(gradients, optimizer.init(params), params)[0]
+
+
 def first_update(optimizer, gradients):
-    params = drawn(0)
-    return jax.device_get(jax.jit(optimizer.update)(gradients, optimizer.init(params), params)[0])
+    return jax.device_get(_first_update(optimizer, gradients, drawn(0)))
 
 
 @pytest.mark.parametrize("layer", ["stem", "signal"])
 def test_a_kernel_moves_alike_in_its_gradients_strong_and_weak_directions(layer):
     gradients = drawn(1)
     gradients[layer]["kernel"] *= np.geomspace(1, 30, 6, dtype=np.float32)
-    update = first_update(CONFIG.optimizer(6), gradients)[layer]["kernel"].reshape(-1, 6)
+    update = first_update(MUON, gradients)[layer]["kernel"].reshape(-1, 6)
     left, _, right = np.linalg.svd(gradients[layer]["kernel"].reshape(-1, 6), full_matrices=False)
     full_step = 0.01 * 0.2 * np.sqrt(len(update))
     # Five Newton-Schulz steps leave the singular values between 0.68 and 1.21.
@@ -45,7 +52,7 @@ def test_a_kernel_moves_alike_in_its_gradients_strong_and_weak_directions(layer)
 
 def test_other_parameters_take_adams_step_which_ignores_the_gradients_size():
     gradients = drawn(1)
-    updates = first_update(CONFIG.optimizer(6), gradients)
+    updates = first_update(MUON, gradients)
     for layer, name in [("stem", "bias"), ("dense", "kernel"), ("routed", "weights")]:
         along = -updates[layer][name] * np.sign(gradients[layer][name])
         assert along.min() > 0.01 and along.min() == pytest.approx(along.max(), rel=1e-3)
@@ -60,7 +67,7 @@ def test_every_parameter_decays():
 @pytest.mark.parametrize("share", [0, 0.25])
 def test_a_backbone_gets_its_share_of_the_same_update(share):
     config = ClassifierConfig(training=CONFIG).override(model="deep")
-    expected = first_update(CONFIG.optimizer(6), drawn(1))
+    expected = first_update(MUON, drawn(1))
     expected["stem"] = jax.tree.map(lambda x: share * x, expected["stem"])
     slowed = _slowing(config, share)(CONFIG.learning_rates(6))
     assert_close(first_update(slowed, drawn(1)), expected)

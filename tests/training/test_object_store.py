@@ -25,10 +25,16 @@ from capsjax.training.engine import Engine
 from tests import processes
 from tests.data.test_sources import FILES, assert_is_the_data
 from tests.helpers import assert_close, assert_identical
-from tests.training.tasks import CONFIG, Regressor, regression
+from tests.training.tasks import CONFIG, Regressor, compiled_once, regression, remember_fingerprints
 
 RUN = "gs://bucket/run"
+TASK = compiled_once()
 CONSTANT = CONFIG.override(schedule="constant")
+
+
+@pytest.fixture(autouse=True)
+def traced_once(monkeypatch):
+    remember_fingerprints(monkeypatch)
 
 
 @pytest.fixture
@@ -50,7 +56,7 @@ def hurried(store, monkeypatch):
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    return train(regression(), CONSTANT, tmp_path_factory.mktemp("local"))
+    return train(TASK, CONSTANT, tmp_path_factory.mktemp("local"))
 
 
 def assert_ends_like(local, store):
@@ -87,13 +93,13 @@ def test_a_run_that_dies_in_an_upload_resumes_exactly(hurried, local, monkeypatc
             raise SystemExit
         write_json(path, manifest)
 
-    train(regression(), CONSTANT.override(steps=4), RUN)
+    train(TASK, CONSTANT.override(steps=4), RUN)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(checkpoints, "write_json", die_at_the_end)
-        train(regression(), CONSTANT, RUN)
+        train(TASK, CONSTANT, RUN)
     assert "run/checkpoints/12.partial" in hurried.objects
     hurried.objects["run/.lease"] = b"a killed run's"
-    train(regression(), CONSTANT, RUN)
+    train(TASK, CONSTANT, RUN)
     assert_ends_like(local, hurried)
     assert any(name.startswith("run/tensorboard/") for name in hurried.objects)
 
@@ -109,7 +115,7 @@ def test_training_goes_on_while_the_store_is_away(hurried, local, monkeypatch, c
         threading.Timer(0.5, setattr, (hurried, "fault", lambda *_: None)).start()
 
     before_step(monkeypatch, {2: leave, 11: come_back_later})
-    train(regression(), CONSTANT, RUN)
+    train(TASK, CONSTANT, RUN)
     assert_ends_like(local, hurried)
     assert "again for up to 30 minutes" in capsys.readouterr().err
 
@@ -128,10 +134,10 @@ def test_the_best_checkpoint_of_an_outage_is_kept(hurried, monkeypatch, tmp_path
 @pytest.mark.parametrize(("status", "words"), [(503, "Unavailable"), (403, "No access")])
 def test_a_store_that_stays_away_ends_the_run_with_its_cause(hurried, monkeypatch, status, words):
     monkeypatch.setattr(remote, "PATIENCE_SECONDS", 0.5)
-    train(regression(), CONSTANT.override(steps=4), RUN)
+    train(TASK, CONSTANT.override(steps=4), RUN)
     before_step(monkeypatch, {5: lambda: setattr(hurried, "fault", lambda *_: status)})
     with pytest.raises(CapsjaxError, match=f"gs://bucket/run/.*{words}"):
-        train(regression(), CONSTANT, RUN)
+        train(TASK, CONSTANT, RUN)
     hurried.fault = lambda *_: None
     assert RunDirectory(RUN).checkpoints.latest().step == 4
 
@@ -146,20 +152,20 @@ def test_an_address_that_never_answers_is_not_waited_for(hurried, monkeypatch):
     "refused", ["checkpoints/8/manifest.json", "checkpoints/8/variables", "checkpoints", "metrics"]
 )
 def test_what_cannot_be_read_is_neither_damaged_nor_absent(hurried, local, capsys, refused):
-    train(regression(), CONSTANT.override(steps=8), RUN)
+    train(TASK, CONSTANT.override(steps=8), RUN)
     before = {name: x for name, x in hurried.objects.items() if name != "run/config.json"}
     hurried.fault = lambda _, name: 403 if name.startswith(f"run/{refused}") else None
     with pytest.raises(CapsjaxError, match=f"Cannot read gs://bucket/run/{refused}.*No access"):
-        train(regression(), CONSTANT, RUN)
+        train(TASK, CONSTANT, RUN)
     assert "damaged" not in capsys.readouterr().err
     assert before.items() <= hurried.objects.items()
     hurried.fault = lambda *_: None
-    train(regression(), CONSTANT, RUN)
+    train(TASK, CONSTANT, RUN)
     assert_ends_like(local, hurried)
 
 
 def test_a_second_load_sees_what_another_process_has_saved(hurried, local):
-    first = train(regression(), CONSTANT.override(steps=4), RUN)
+    first = train(TASK, CONSTANT.override(steps=4), RUN)
     assert_identical(load(RUN, model=Regressor()).variables, first.variables)
     for path in local.directory.path.walk():
         for file in (path[0] / name for name in path[2]):
@@ -169,7 +175,7 @@ def test_a_second_load_sees_what_another_process_has_saved(hurried, local):
 
 def test_no_object_is_written_twice_in_a_second(store, monkeypatch):
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 1.1)
-    train(regression(), CONSTANT.override(checkpoint_every=2), RUN)
+    train(TASK, CONSTANT.override(checkpoint_every=2), RUN)
     gallery = Gallery(RunDirectory(RUN))
     for name in ("a.gif", "b.gif"):
         gallery.add_file(name, b"", "A caption.")
@@ -180,14 +186,14 @@ def test_no_object_is_written_twice_in_a_second(store, monkeypatch):
 def test_a_live_run_keeps_others_out(hurried, monkeypatch):
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.3)
     with lock.exclusive(as_path(RUN)), pytest.raises(CapsjaxError, match="Another run"):
-        train(regression(), CONFIG, RUN)
+        train(TASK, CONFIG, RUN)
 
 
 def test_a_run_that_lost_its_lease_stops_and_writes_no_more(hurried, monkeypatch):
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 4)
     before_step(monkeypatch, {1: lambda: hurried.objects.update({"run/.lease": b"another's"})})
     with pytest.raises(CapsjaxError, match="Another run"):
-        train(regression(), CONSTANT, RUN)
+        train(TASK, CONSTANT, RUN)
     assert hurried.objects["run/.lease"] == b"another's"
     assert not RunDirectory(RUN).checkpoints.steps()
 
@@ -205,7 +211,7 @@ def test_a_run_that_was_cut_off_in_a_save_spares_its_successors_checkpoints(hurr
 
     hurried.fault = take_over
     with pytest.raises(CapsjaxError, match="Another run"):
-        train(regression(), CONSTANT.override(steps=4), RUN)
+        train(TASK, CONSTANT.override(steps=4), RUN)
     assert "run/checkpoints/99/x" in hurried.objects
     assert hurried.objects["run/.lease"] == b"the successor's"
 
@@ -217,7 +223,7 @@ def test_a_crash_waits_for_the_checkpoints_on_their_way(hurried, monkeypatch):
 
     before_step(monkeypatch, {2: lambda: setattr(hurried, "fault", lambda *_: 403), 9: crash})
     with pytest.raises(MemoryError):
-        train(regression(), CONSTANT, RUN)
+        train(TASK, CONSTANT, RUN)
     assert RunDirectory(RUN).checkpoints.latest().step == 8
 
 
