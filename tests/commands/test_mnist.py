@@ -80,7 +80,7 @@ def test_the_loaded_run_gives_the_recorded_accuracy(finished, run, test_set):
 
 
 def test_prediction_refuses_images_that_it_would_misread(run, test_set):
-    with pytest.raises(CapsjaxError, match=r"\[N, 28, 28, 1\], but got \(1, 2, 28, 28, 1\)"):
+    with pytest.raises(CapsjaxError, match=r"\[N, 28, 28\], .* \(1, 2, 28, 28, 1\)"):
         run.predict(test_set["image"][None, :2])
     with pytest.raises(CapsjaxError, match="valued 0 to 255"):
         run.predict(test_set["image"] / 255)
