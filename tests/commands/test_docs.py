@@ -14,6 +14,7 @@ import capsjax
 from benchmarks.__main__ import BenchmarkConfig
 from capsjax.config import as_flags
 from capsjax.data import DataConfig, load_dataset
+from capsjax.training import TrainingConfig
 from tests.commands import surface
 from tests.commands.test_studies import NAMES, SMALL
 from tests.helpers import TINY
@@ -64,7 +65,10 @@ def readers_files(tmp_path):
     ids=lambda page: page.name,
 )
 @pytest.mark.slow
-def test_the_samples_run_in_order(page, command, readers_files, own_registries):
+def test_the_samples_run_in_order(page, command, readers_files, own_registries, monkeypatch):
+    if page.name == "python.md":  # its samples train at full length, and assert nothing
+        total_steps = TrainingConfig.total_steps
+        monkeypatch.setattr(TrainingConfig, "total_steps", lambda *x: min(total_steps(*x), 4))
     names = {}
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
