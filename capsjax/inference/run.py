@@ -47,7 +47,7 @@ from capsjax.tasks.dividing import examples_at
 from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig, parallel
-from capsjax.training.programs import Program, shared
+from capsjax.training.programs import jitted
 
 _MOST_PIXELS_AT_ONCE = 2**20
 
@@ -266,11 +266,10 @@ class Run:
         targets = task.targets(decoded.labelled)
         examples = examples_at(np.arange(len(targets)), "test", decoded, task, targets)
         parts, size = [], self._batch_size
+        judge = jitted(Learner(self.model, self.input, task).program(Learner.judged))
         for chunk in np.split(np.arange(len(examples)), range(size, len(examples), size)):
             batch = examples.batch(chunk)
-            predictions = self._forward(batch["image"])
-            scored = task.metrics(predictions, jax.numpy.asarray(batch["label"]))
-            parts.append(jax.device_get((scored, task.kept(predictions, batch))))
+            parts.append(jax.device_get(judge(self._forward(batch["image"]), batch)))
         metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
         return split, Scored.of(task, metrics, kept, groups if len(groups) else None)
@@ -353,8 +352,7 @@ class Run:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        program = self._learner.program(Learner.predictions)
-        return functools.partial(shared(_jitted, program), program.numbers)
+        return jitted(self._learner.program(Learner.predictions))
 
     @functools.cached_property
     def _compiled_decoder(self) -> Any:
@@ -366,7 +364,3 @@ class Run:
     def _precision(self) -> Any:
         trained_with = self.config.get("matmul_precision", "default")
         return TrainingConfig(matmul_precision=trained_with).precision_scope()
-
-
-def _jitted(program: Program) -> Any:
-    return jax.jit(program.function)

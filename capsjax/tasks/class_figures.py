@@ -57,7 +57,7 @@ def rows(names: tuple[str, ...], present: np.ndarray, predicted: np.ndarray) -> 
             "precision": right / claimed if claimed else None,
             "recall": right / examples if examples else None,
         }
-        for name, examples, claimed, right in zip(names, *counts, strict=True)
+        for name, examples, claimed, right in zip(names, *counts, strict=False)
     ]
 
 

@@ -159,6 +159,10 @@ class Learner:
         """The task's `predictions` for stored examples."""
         return self.kind.predictions(self.classify(variables, stored))
 
+    def judged(self, predictions: Predictions, batch: Batch) -> tuple[dict, Predictions]:
+        """The task's metrics of these predictions, and what it keeps of them."""
+        return self.kind.metrics(predictions, batch["label"]), self.kind.kept(predictions, batch)
+
     def measure(self, variables: Variables, batch: Batch) -> dict[str, Array]:
         """Each example's metrics, losses and predictions. The model never sees a label."""
         seen, outputs = self.input.seen(batch["image"]), self.classify(variables, batch["image"])

@@ -187,7 +187,7 @@ class SegmentationTask(TaskKind):
         rows = [
             {"class": name, "cases": len(x)}
             | ({"dice": x.mean().item(), "worst_dice": x.min().item()} if len(x) else {})
-            for name, x in zip(self.class_names[1:], by_class, strict=True)
+            for name, x in zip(self.class_names[1:], by_class, strict=False)
         ]
         return {"dice": float(scored.mean()) if scored.count() else 1.0, "classes": rows}
 

@@ -1,7 +1,6 @@
 """Compiles the training step, keeps its state on the devices, and feeds it batches."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -48,7 +47,13 @@ class Engine:
             raise CapsjaxError("There are no training examples.")
         self.total_steps = config.total_steps(len(self._examples))
         self._start, self._objective = Program.of(task.init), Program.of(task.objective)
-        self._init = self._compiled(_initialiser, self._start, None)
+        self._optimizer_at = task.optimizer and Program.of(task.optimizer)
+        # The code depends on none of these, so runs that differ in them share it.
+        alike = config.override(seed=0, log_every=1, checkpoint_every=1, patience=None)
+        self._alike = alike.override(steps=self.total_steps)
+        of_state = TrainingConfig(steps=1, muon=config.muon, ema_decay=config.ema_decay)
+        of_state = self._alike if task.optimizer else of_state
+        self._init = shared(_initialiser, self._start, of_state, self._optimizer_at)
         self.shapes: State = self._init.eval_shape(self._start.numbers, config.seed)
         weights = memory.bytes_of((self.shapes, self.shapes.variables["params"]))
         memory.check_fits(f"Training {self.parameters:,} parameters", weights, task.shrink_advice)
@@ -81,7 +86,7 @@ class Engine:
     def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()
-        self.run = self._compiled(_stepper, self._objective, restart)
+        self.run = shared(_stepper, self._objective, self._alike, self._optimizer_at, restart)
         self.step = int(state.step)
         self._state, self._fixed = parallel.replicate(
             (state, (self._objective.numbers, self._resident))
@@ -124,13 +129,6 @@ class Engine:
         """The state after all dispatched steps, on the host."""
         return parallel.to_host(self._state)
 
-    def _compiled(self, make: Callable[..., Any], program: Program, restart: Restart | None) -> Any:
-        # The code depends on none of these, so runs that differ in them share it.
-        config = self._config.override(seed=0, log_every=1, checkpoint_every=1, patience=None)
-        config = config.override(steps=self.total_steps)
-        optimizer_at = self._task.optimizer and Program.of(self._task.optimizer)
-        return shared(make, program, config, optimizer_at, restart)
-
     def _fed(self, indices: np.ndarray) -> Batch:
         """What the host sends: the examples, or their indices if the devices hold the data."""
         if self._resident is not None:
@@ -153,7 +151,7 @@ class Engine:
             )
 
 
-def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any, _: None) -> Any:
+def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any) -> Any:
     optimizer = (optimizer_at or config.optimizer_at)(config.learning_rates(config.total_steps(0)))
 
     def initial_state(numbers: Any, seed: Array) -> State:

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
+
 T = TypeVar("T")
 
 
@@ -42,3 +44,12 @@ def shared(make: Callable[..., T], *arguments: Any) -> T:
 @functools.lru_cache(maxsize=64)
 def _remembered(make: Callable[..., Any], *arguments: Any) -> Any:
     return make(*arguments)
+
+
+def jitted(program: Program) -> Callable[..., Any]:
+    """The program, compiled, with its own numbers."""
+    return functools.partial(shared(_jit, program), program.numbers)
+
+
+def _jit(program: Program) -> Any:
+    return jax.jit(program.function)
