@@ -46,7 +46,12 @@ def read(given: InMemory, kind: FileType, options: Options) -> Found:
         raise CapsjaxError("There are no `labels`. Pass one for each example.")
     _check_they_line_up(given)
     if is_frame:
-        labelled, labels = frames.read(given.data, given.labels, kind, options)
+        try:
+            labelled, labels = frames.read(given.data, given.labels, kind, options)
+        except CapsjaxError as error:  # a caller in Python has other names for these
+            text = str(error).replace("--label_column", "--labels")
+            error.args = (text.replace("--group_column", "--groups"),)
+            raise
     else:
         labels = values.read(given.labels, options)
         labelled = _examples(given.data, labels, kind, options)

@@ -280,9 +280,9 @@ def test_categories_are_inputs_in_files_and_frames(tmp_path, named):
     for given in (None, InMemory(people())):
         found = find_examples(config, given=given).as_classes()
         assert found.account.settings["categories"] == ("sex=female", "sex=male")
-        rows = np.nan_to_num(found.inputs[:4, 0, 0], nan=9)
+        rows = found.inputs[:4, 0, 0]
         assert rows.shape == (4, 6)
-        assert rows[:, [0, 1, 5]].tolist() == [[0, 1, 1], [1, 0, 0], [1, 0, 1], [9, 9, 0]]
+        assert rows[:, [0, 1, 5]].tolist() == [[0, 1, 1], [1, 0, 0], [1, 0, 1], [0, 0, 0]]
 
 
 def test_a_table_may_hold_nothing_but_categories(tmp_path):

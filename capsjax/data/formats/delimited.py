@@ -1,7 +1,6 @@
 """Text tables as people and spreadsheets save them, in any usual encoding and any separator."""
 
 import collections
-import contextlib
 import csv
 import io
 import re
@@ -20,7 +19,7 @@ MOST_COLUMNS = 200_000
 BYTES_FOR_EACH = 12
 """About how much memory a table takes, for each byte of its text."""
 _SEPARATORS = ",;\t|"
-_SAMPLED_LINES = 500
+_SAMPLED_LINES, _LONGEST_CELL = 500, 2**31 - 1
 _LISTED = re.compile(r"([^,;\t|]+?\.[A-Za-z]\w{1,3}(\.gz)?) +(?=[^\s,;|])")
 _NUMBERS = re.compile(r" *[-+.\deE]+( +[-+.\deE]+)+\s*")
 _PREFIXED = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ?,)?")
@@ -62,10 +61,7 @@ def read_rows(
     separator = declared[1] if declared else _separator(lines[:_SAMPLED_LINES], likeliest, mends)
     if separator is None:
         return [Row(k, _words(line)) for k, line in enumerate(lines, 1) if line.strip()]
-    try:
-        return _rows(lines, separator, mends)[bool(declared) :]
-    except csv.Error as error:
-        raise CapsjaxError(f"Cannot read {path}: {error}. Look for an unclosed quote.") from error
+    return _rows(lines, separator, mends)[bool(declared) :]
 
 
 def read_lines(path: epath.Path, encoding: str | None = None) -> list[Row]:
@@ -84,7 +80,11 @@ def lines_of(path: epath.Path, encoding: str | None, memory_mb: int) -> list[str
 def _rows(lines: list[str], separator: str, mends: bool) -> list[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     found = quoting.records(lines, separator) if mends else ((reader.line_num, x) for x in reader)
-    rows = (Row(line, list(map(str.strip, cells)), separator) for line, cells in found)
+    limit = csv.field_size_limit(_LONGEST_CELL)  # no reader has one of its own
+    try:
+        rows = [Row(line, list(map(str.strip, cells)), separator) for line, cells in found]
+    finally:
+        csv.field_size_limit(limit)
     return [row for row in rows if any(row.cells)]
 
 
@@ -102,14 +102,11 @@ def _prefixed(lines: list[str]) -> list[Row]:
 
 def _separator(lines: list[str], likeliest: str, mends: bool) -> str | None:
     """`likeliest` wins a tie. None stands for spaces, as in a list of paths and their labels."""
-    scores = {}
-    for separator in _SEPARATORS:
-        with contextlib.suppress(csv.Error):
-            scores[separator] = _regularity(_rows(lines, separator, mends))
-    best = max(scores, key=lambda x: (scores[x], x == likeliest), default=likeliest)
+    scores = {x: _regularity(_rows(lines, x, mends)) for x in _SEPARATORS}
+    best = max(scores, key=lambda x: (scores[x], x == likeliest))
     filled = [line for line in lines if line.strip()]
     listed = sum(bool(_LISTED.match(line) or _NUMBERS.fullmatch(line)) for line in filled)
-    return None if listed > max(scores.get(best, (0,))[0], len(filled) / 2) else best
+    return None if listed > max(scores[best][0], len(filled) / 2) else best
 
 
 def _words(line: str) -> list[str]:

@@ -1,83 +1,66 @@
-"""Cuts lines into cells, where a quote may enclose a cell or be a mere part of a text.
+"""The rows of the `csv` module, but that a stray quote cannot swallow those below it."""
 
-The `csv` module, like pandas, lets a stray quote swallow the rows below it, and limits a cell's
-length by a global setting.
-"""
-
-import bisect
 import collections
-import itertools
+import contextlib
+import csv
 import re
 from collections.abc import Iterator
-
-Record = tuple[int, list[str]]
-"""The line on which a row ends, from 1, and its cells."""
 
 _SAMPLED_LINES = 5000
 
 
-def records(lines: list[str], separator: str) -> Iterator[Record]:
-    r"""A quote encloses a cell only if another ends that cell, and no whole rows lie between.
+def records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    r"""The line on which each row ends, from 1, and its cells.
+
+    A quote encloses a cell only if another ends that cell, and no whole rows lie between them.
 
     >>> list(records(['a,"b, ""c"" d"\n', 'd,"e\n', 'f,"g" h\n'], ","))
     [(1, ['a', 'b, "c" d']), (2, ['d', '"e']), (3, ['f', '"g" h'])]
     """
-    text, starts = "".join(lines), [0, *itertools.accumulate(map(len, lines))]
-    mark = re.escape(separator)
-    cell = re.compile(
-        rf'(?: *"(?:(?P<doubled>(?:[^"]++|"")*+)|(?P<escaped>(?:[^"\\]++|\\[\s\S])*+)'
-        rf'|(?P<nested>[^"\t\r\n]*+(?:"[^"\t\r\n]*+"[^"\t\r\n]*+)+?))" *'
-        rf"|(?P<plain>[^{mark}\r\n]*+))(?={mark}|[\r\n]|\Z)"
-    )
-    unquoted = _Unquoted(lines, separator)
-    index = 0
-    while index < len(lines):
-        if '"' not in lines[index]:
-            yield index + 1, unquoted.cells(lines[index])
-            index += 1
-            continue
-        cells, position = [], starts[index]
-        while found := cell.match(text, position):
-            content = found[found.lastgroup or 0]
-            if found.lastgroup == "escaped":
-                content = re.sub(r'\\(["\\])', r"\1", content)
-            cells.append(content.replace('""', '"') if found.lastgroup == "doubled" else content)
-            position = found.end() + 1
-            if not text.startswith(separator, found.end()):
-                break
-        end = min(bisect.bisect_right(starts, position - 1), len(lines))
-        may_swallow = end > index + 1 or (separator == "\t" and len(cells) < unquoted.width)
-        if may_swallow and unquoted.are_rows(lines[index:end]):
-            cells, end = unquoted.cells(lines[index]), index + 1
+    usual, start = _usual_marks(lines[:_SAMPLED_LINES], separator), 0
+    while start < len(lines):
+        cells, end = _record(lines, start, separator)
+        # No cell holds a tab, so there two stray quotes may have joined the cells of one line.
+        if usual[0] and (end > start + 1 or (separator == "\t" and len(cells) <= usual[0])):
+            are_rows = [_marks(x, separator) == usual for x in lines[start:end] if x.strip()]
+            if all(are_rows[:1] + are_rows[-1:]) and sum(are_rows) >= len(are_rows) / 2:
+                cells = []
+        if not cells:
+            cells, end = _by_itself(lines[start], separator), start + 1
         yield end, cells
-        index = end
+        start = end
 
 
-class _Unquoted:
-    """What the lines without quotes show of a table's rows."""
-
-    def __init__(self, lines: list[str], separator: str) -> None:
-        self._separator = separator
-        self._lines = [x for x in lines[:_SAMPLED_LINES] if '"' not in x and separator in x]
-        widths = collections.Counter(line.count(separator) + 1 for line in self._lines)
-        self.width = max(widths, key=widths.__getitem__, default=0)
-        self._known: list[set[str]] = []
-
-    def cells(self, line: str) -> list[str]:
-        return line.rstrip("\r\n").split(self._separator)
-
-    def are_rows(self, lines: list[str]) -> bool:
-        """Whether each line is a whole row. Prose has commas too, so a column must bear it out."""
-        rows = [self.cells(line) for line in lines if line.strip()]
-        if any(len(row) != self.width for row in rows):
-            return False
-        if not self._known:
-            whole = (row for row in map(self.cells, self._lines) if len(row) == self.width)
-            self._known = [set(map(_form, column)) - {""} for column in zip(*whole, strict=True)]
-        columns = zip(zip(*rows, strict=True), self._known, strict=True)
-        is_borne_out = any(set(map(_form, column)) <= known for column, known in columns)
-        return is_borne_out or self._separator == "\t"
+def _marks(line: str, separator: str) -> tuple[int, int]:
+    """Its separators, and those of them that a space follows, as it does in prose."""
+    return line.count(separator), 0 if separator == "\t" else line.count(f"{separator} ")
 
 
-def _form(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell.strip())
+def _usual_marks(lines: list[str], separator: str) -> tuple[int, int]:
+    """Those of a whole row. A table that encloses its separators in quotes is taken at its word."""
+    mark = re.escape(separator)
+    enclosed = re.compile(rf'(^|{mark}) *"[^"{mark}]*{mark}[^"]*"({mark}|\s*$)')
+    if separator != "\t" and any(map(enclosed.search, lines)):
+        return 0, 0
+    counts = collections.Counter(_marks(x, separator) for x in lines if '"' not in x)
+    return max(counts, key=counts.__getitem__, default=(0, 0))
+
+
+def _record(lines: list[str], start: int, separator: str) -> tuple[list[str], int]:
+    """The cells of the row at `start`, or none if its quotes do not close, and where it ends."""
+    for escape in (None, "\\"):  # the second is Spark's and MySQL's
+        rest = map(lines.__getitem__, range(start, len(lines)))
+        reader = csv.reader(
+            rest, delimiter=separator, skipinitialspace=True, escapechar=escape, strict=True
+        )
+        with contextlib.suppress(csv.Error):
+            return next(reader), start + reader.line_num
+    return [], start + 1
+
+
+def _by_itself(line: str, separator: str) -> list[str]:
+    """Quotes count only where they both start and end a cell."""
+    mark = re.escape(separator)
+    cell = rf'(?: *"((?:[^"\t]|"[^"\t]*")*?)" *|([^{mark}]*)){mark}'
+    found = re.findall(cell, line.rstrip("\r\n") + separator)
+    return [quoted.replace('""', '"') or plain for quoted, plain in found]

@@ -29,22 +29,21 @@ def read_sheets(
     try:
         archive = zipfile.ZipFile(file)
         check_room(path, sum(x.file_size for x in archive.infolist()), memory_mb)
-        values, formulas = (
-            openpyxl.load_workbook(file, read_only=True, data_only=x) for x in (True, False)
-        )
-        books = (archive.read(x) for x in archive.namelist() if x.endswith("workbook.xml"))
-        is_stale = any(b'fullCalcOnLoad="1"' in book for book in books)
+        # Only in this mode does a far cell with a mere format not fill the memory. It lists no
+        # merged cells, so those are taken from the sheets' XML.
+        reader = openpyxl.reader.excel.ExcelReader(file, read_only=True, data_only=True)
+        reader.read()
+        is_stale = b'fullCalcOnLoad="1"' in archive.read(reader.parser.workbook_part_name)
+        parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
         sheets = {}
-        for sheet in (x for x in values.worksheets if x.sheet_state == "visible"):
-            cells = _cells(sheet)
+        for sheet in (x for x in reader.wb.worksheets if x.sheet_state == "visible"):
+            cells, xml = _cells(sheet), archive.read(parts[sheet.title]) if as_shown else b""
             texts = {place: _text(cell, as_shown) for place, cell in cells.items()}
-            if as_shown:
-                with sheet._get_source() as source:  # a sheet that is only read lists no merges
-                    xml = source.read()
-                if re.search(rb"<(\w+:)?f[ >]", xml):
-                    texts |= _uncomputed(cells, _cells(formulas[sheet.title]), is_stale)
-                merged = re.findall(rb'mergeCell ref="(\w+:\w+)"', xml)
-                _fill(texts, [openpyxl.utils.range_boundaries(x.decode()) for x in merged])
+            if re.search(rb"<(\w+:)?f[ >]", xml):
+                formulas = openpyxl.load_workbook(file, read_only=True)[sheet.title]
+                texts |= _uncomputed(cells, _cells(formulas), is_stale)
+            merged = re.findall(rb'mergeCell ref="(\w+:\w+)"', xml)
+            _fill(texts, [openpyxl.utils.range_boundaries(x.decode()) for x in merged])
             sheets[sheet.title] = _rows(texts)
         return {title: rows for title, rows in sheets.items() if rows}
     except CapsjaxError:

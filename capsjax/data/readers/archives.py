@@ -21,7 +21,7 @@ from capsjax.data.labelled import (
     split_called,
     words_of,
 )
-from capsjax.data.readers import arrays
+from capsjax.data.readers import arrays, findings, objects
 from capsjax.data.readers.columns import are_groups, names_patients, names_splits, split_of
 from capsjax.data.readers.options import NO_COLUMN, OF_TABLES, Options
 from capsjax.errors import CapsjaxError
@@ -118,7 +118,7 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
         labels[first].array.shape,
         "volume" in inputs[first].key.lower(),
     )
-    examples = [arrays.as_examples(each.array, layout, source) for each in inputs.values()]
+    examples = [objects.as_examples(each.array, layout, source) for each in inputs.values()]
     for own, answers in zip(examples, labels.values(), strict=True):
         if answers.array.shape[:1] != own.shape[:1]:
             raise CapsjaxError(
@@ -157,7 +157,12 @@ def read_archives(named: Sequence[Named], source: epath.Path, options: Options) 
     )
 
     def as_classes() -> Labelled:
-        rows, classes = arrays.class_labels(answers_by_split, list(labelled.class_names), source)
+        known = list(labelled.class_names)
+        is_even = len({x.shape[1:] for x in answers_by_split}) == 1
+        if is_even and findings.are_partly_known(flags := np.concatenate(answers_by_split)):
+            _, classes = arrays.class_labels([flags > 0], known, source)
+            return findings.of_array(labelled, flags, classes, options)
+        rows, classes = arrays.class_labels(answers_by_split, known, source)
         return dataclasses.replace(labelled, labels=rows, class_names=classes)
 
     return Found(labelled, as_classes)
@@ -176,7 +181,7 @@ def read_inputs(path: epath.Path, layout: str | None, shape: tuple[int, ...]) ->
         warn(f"{path} holds several splits. Only the {split} split is used.")
     array = (found[split] if found else named[0]).array
     batch, axes = arrays.fitting(array, layout, shape) or (array, arrays.guess_layout(array.shape))
-    return arrays.as_examples(batch, axes, path)
+    return objects.as_examples(batch, axes, path)
 
 
 def _words(name: str) -> list[str]:

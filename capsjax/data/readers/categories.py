@@ -12,7 +12,7 @@ from capsjax.data.readers.names import may_be_missing, plain
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
-_MOST_BY_DEFAULT, _MOST = 100, 2000
+_FEW, _MOST_BY_DEFAULT, _MOST = 5, 100, 2000
 DATE = re.compile(
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b|\d\d?:\d\d|(\w+,? )?(\d\d?\.? \w+\.?|\w+ \d\d?,) \d{4}\b"
 )
@@ -21,13 +21,13 @@ DATE = re.compile(
 def are_in(table: Table, column: int, labels: list[int]) -> bool:
     """Whether a column's words come again and again, and are not the labels by other names."""
     cells = _cells(table, column)
-    words = set(cells) - {""}
-    if not 1 < len(set(cells)) <= min(_MOST_BY_DEFAULT, len(cells) / 2):
+    count, words = len(set(cells)), set(cells) - {""}
+    if not 1 < count <= min(_MOST_BY_DEFAULT, max(len(cells) / 2, _FEW), len(cells) - 1):
         return False
     if names_notes(table.titles[column]) or all(map(DATE.match, words)):
         return False
     answers = list(zip(*(_cells(table, k) for k in labels), strict=True))
-    return not len(set(zip(cells, answers, strict=False))) == len(set(cells)) == len(set(answers))
+    return not len(set(zip(cells, answers, strict=False))) == count == len(set(answers))
 
 
 def of(table: Table, column: int, name: str) -> list[str]:
@@ -49,16 +49,15 @@ def known(name: str, options: Options) -> list[str]:
 
 
 def flags(table: Table, column: int, words: list[str]) -> np.ndarray:
-    """`[N, len(words)]`. A row with none of them has NaN, as a missing number does."""
+    """`[N, len(words)]`. A row may have none of them."""
     cells = _cells(table, column)
     if new := set(cells) - {"", *words}:
         rows = counted(sum(cell in new for cell in cells), "row")
         warn(
             f"In {rows} of {table.name}, '{table.title(column)}' is {listed(new)}, which the "
-            "training table did not have. It counts as missing."
+            "training table did not have. It counts as an empty cell."
         )
-    matches = np.array(cells, object)[:, None] == np.array(words, object)
-    return np.where(matches.any(1, keepdims=True), matches, np.nan)
+    return (np.array(cells, object)[:, None] == np.array(words, object)).astype(np.float64)
 
 
 def _word(cell: str) -> str:

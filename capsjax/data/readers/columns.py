@@ -70,6 +70,10 @@ class Table:
         """Those of a column that needs no parsing, with NaN for what is missing."""
         return None
 
+    def is_categorical(self, column: int) -> bool:
+        """Whether a column's type says so, whatever its cells are."""
+        return False
+
     def decimal(self, options: Options) -> str | None:
         """What decides whether 1.044 has a fraction. Semicolons go with decimal commas."""
         if options.decimal or not options.tidy_tables:

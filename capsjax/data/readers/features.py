@@ -14,6 +14,7 @@ from capsjax.data.numbers import (
     amount,
     are_amounts,
     decimal_mark,
+    is_money_or_a_share,
     is_number,
     parsed,
     values_of,
@@ -33,7 +34,7 @@ from capsjax.data.readers.names import may_be_missing
 from capsjax.data.readers.options import ALL_COLUMNS, Options
 from capsjax.errors import CapsjaxError
 
-_SAMPLED_ROWS, _FEWEST_COUNTED_ROWS = 200, 20
+_SAMPLED_ROWS, _FEWEST_COUNTED_ROWS, _MOST_GRADES = 200, 20, 12
 _OF_FEATURES = {"f", "feat", "feature", "var", "variable", "attr", "attribute"}
 _OF_ANSWERS = {"y", "outcome", "result", "price", "survived", "churn"}
 _OF_TRAITS = {"sex", "gender", "region", "city", "country", "state"}
@@ -75,6 +76,7 @@ def value_columns(table: Table, options: Options, fewest: int) -> list[int]:
     numeric = [k for k in columns if any(map(is_number, table.cells(k, 3)))]
     if options.input_columns != ALL_COLUMNS:
         said |= {k for k in columns if is_identifier(table, k) and k not in labels}
+        said -= {k for k in columns if word(table.titles[k]) == "s"}  # as in h, s and v
         numeric = [k for k in columns if holds_numbers(table, k)]
     chosen = [k for k in numeric if k not in said and k not in labels]
     # A few columns of ones and zeros are labels. Very many are a drawing.
@@ -92,9 +94,9 @@ def mixed_columns(table: Table, options: Options) -> list[int]:
         labels = table.named(options.label_column, "label_column")
     if options.input_columns or (table.has_labels and not labels):
         return []
-    grouping = table.group_columns(options)
-    unused = choose(table, grouping, options).unused
-    return [k for k in unused if _may_be_input(table, k, labels, numbers_too=True)]
+    unused = choose(table, table.group_columns(options), options).unused
+    numeric = value_columns(dataclasses.replace(table, has_labels=False), options, 0)
+    return [k for k in unused if k in numeric or _holds_categories(table, k, labels)]
 
 
 def settled(table: Table, columns: list[int], options: Options) -> tuple[list[int], Options]:
@@ -106,7 +108,7 @@ def settled(table: Table, columns: list[int], options: Options) -> tuple[list[in
         return columns, options
     if not options.input_columns and options.categories != ():
         chosen = choose(table, {*columns, *table.group_columns(options)}, options)
-        more = [k for k in chosen.unused if _may_be_input(table, k, chosen.labels)]
+        more = [k for k in chosen.unused if _holds_categories(table, k, chosen.labels)]
         columns = sorted([*columns, *more])
     if options.categories is None:
         named = zip(columns, _names(table, columns, options), strict=True)
@@ -226,10 +228,14 @@ def _holds_truths(table: Table, column: int) -> bool:
     return {cell.lower() for cell in _written(table, column)} <= _TRUTHS.keys()
 
 
-def _may_be_input(table: Table, column: int, labels: list[int], numbers_too: bool = False) -> bool:
-    if (table.header and _has_another_part(table.titles[column])) or is_identifier(table, column):
+def _holds_categories(table: Table, column: int, labels: list[int]) -> bool:
+    title = table.titles[column]
+    may_be_an_answer = names_labels(title) and word(title).startswith(("label", "target"))
+    if may_be_an_answer or names_splits(title) or is_identifier(table, column):
         return False
-    return numbers_too if holds_numbers(table, column) else categories.are_in(table, column, labels)
+    if table.is_categorical(column):
+        return True
+    return not holds_numbers(table, column) and categories.are_in(table, column, labels)
 
 
 def _steps(table: Table, columns: list[int]) -> np.ndarray:
@@ -258,13 +264,23 @@ def _numbers(cells: list[str], place: str) -> np.ndarray:
 
 
 def holds_numbers(table: Table, column: int) -> bool:
-    """Whether it does, but for a slip or two. Many words among them make it a column of codes."""
+    """Whether it does, but for a slip or two. Many words, or grades such as 2 and 3+, do not."""
+    if table.is_categorical(column):
+        return False
     if table.numbers(column) is not None:
         return True
     cells = _written(table, column, _SAMPLED_ROWS) or _written(table, column)
     amounts = list(filter(amount, cells))
+    if len(cells) <= _MOST_GRADES and any(map(is_number, cells)):
+        others = (x for x in cells if not is_number(x) and not is_money_or_a_share(_unit(x)))
+        if any(table.cells(column).count(x) > 1 for x in others):
+            return False
     most_words = max(min(len(cells) / 2, 3), len(cells) / 10)
     return len(cells) - len(amounts) <= most_words and are_amounts(amounts)
+
+
+def _unit(cell: str) -> str:
+    return (amount(cell) or ("", ""))[1]
 
 
 def _less_the_labels(

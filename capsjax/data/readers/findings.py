@@ -1,6 +1,7 @@
 """Labels that say yes, no or nothing of each class: in a column for each, or in a cell's list."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Collection
 
@@ -21,6 +22,7 @@ UNKNOWN = (BLANK, "-1")
 """The cells that say nothing, in a table that says no by 0."""
 _SPELLINGS = {"y": "1", "✓": "1", "✔": "1", "n": "0", "uncertain": "?", "unknown": "?", "u": "?"}
 _LIST = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}|set\(\)")
+_CALL = re.compile(r"\b(?:np\.\w+|array|tensor|list)\(([^()]*?)(?:, *(?:dtype|device)=[^()]*)?\)")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 
 
@@ -64,13 +66,34 @@ def as_classes(
     return found.telling(missing_labels=missing), kept
 
 
+def are_partly_known(rows: np.ndarray) -> bool:
+    """Whether an array has a column for each class, and −1 or NaN among its ones and zeros."""
+    if rows.ndim != 2 or rows.shape[1] < 2 or rows.dtype.kind not in "if":
+        return False
+    is_unknown = np.isnan(rows) | (rows == -1)
+    return bool(is_unknown.any() and np.isin(rows[~is_unknown], (0, 1)).all())
+
+
+def of_array(found: Labelled, rows: np.ndarray, classes: list[str], options: Options) -> Labelled:
+    """`as_classes`, for `rows` that `are_partly_known`."""
+    cells = [tuple("" if math.isnan(x) else f"{x:g}" for x in row) for row in rows.tolist()]
+    return as_classes(dataclasses.replace(found, labels=cells), classes, options)[0]
+
+
+def as_number(cell: str) -> int | None:
+    """One of the cells that `are_findings`, as an array would have it."""
+    spelt = _spelt(cell)
+    return int(FLAGS[spelt]) if spelt and spelt in FLAGS else -1 if spelt == "-1" else None
+
+
 def lists_in(cells: Collection[str], options: Options) -> dict[str, list[str]]:
     """The items of each cell, if all are lists as Python, NumPy, JSON or a database prints them.
 
     >>> lists_in(["['a, b', 'c']", "[0. 1.]", "{d,e}", "[]", ""], Options())
     {"['a, b', 'c']": ['a, b', 'c'], '[0. 1.]': ['0', '1'], '{d,e}': ['d', 'e'], '[]': []}
     """
-    written = [cell for cell in cells if not may_be_missing(cell)]
+    bare = {x: _CALL.sub(r"\1", x) for x in cells if not may_be_missing(x)}
+    written = bare.values()
     are_meant = options.tidy_tables and options.label_separators != ""
     if not (are_meant and all(map(_LIST.fullmatch, written))):
         return {}
@@ -78,7 +101,7 @@ def lists_in(cells: Collection[str], options: Options) -> dict[str, list[str]]:
         return {}
     if all(cell[0] == "(" and is_number(cell[1:-1]) for cell in written):
         return {}
-    return {cell: _items(cell.removeprefix("set")[1:-1]) for cell in written}
+    return {cell: _items(x.removeprefix("set")[1:-1]) for cell, x in bare.items()}
 
 
 def spread(labelled: Labelled, options: Options) -> Labelled:

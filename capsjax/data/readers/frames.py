@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from capsjax.data.formats.delimited import Row
-from capsjax.data.labelled import Files, FileType, Labelled, listed
+from capsjax.data.labelled import FileType, Labelled, listed
 from capsjax.data.readers import arrays, features, inline, objects, table, values
 from capsjax.data.readers.columns import Table, names_labels, word
 from capsjax.data.readers.options import Options
@@ -42,6 +42,9 @@ class Frame(Table):
         """Whether the column's type is one of real numbers."""
         return self.frame.iloc[:, column].dtype.kind in "biuf"
 
+    def is_categorical(self, column: int) -> bool:
+        return self.frame.iloc[:, column].dtype.name == "category"
+
     def numbers(self, column: int) -> np.ndarray | None:
         if not self.is_numeric(column):
             return None
@@ -51,26 +54,23 @@ class Frame(Table):
 def read(data: Any, given: Any, kind: FileType, options: Options) -> tuple[Labelled, values.Labels]:
     """The examples, and their labels: those `given`, or else the frame's own."""
     frame = Frame.of(data, has_labels=given is None)
-    copies = [] if given is None else _copies(frame, given)
-    held = _example_columns(frame, copies, kind, options)
-    examples: Files | np.ndarray
+    if given is not None:
+        options = options._replace(label_column=",".join(_copies(frame, given)) or None)
+    held = _example_columns(frame, kind, options)
     if held[1:] or options.text_column or not _holds_wholes(frame, held[0], kind):
-        without = options._replace(label_column=",".join(map(frame.title, copies)) or None)
-        held, settled = inline.settled(frame, held, without if copies else options)
-        options = settled._replace(label_column=options.label_column)
-        examples, layout = inline.examples(frame, held, options)
-        what = table.described(frame, held, layout, options)
+        part = table.of_cells(frame, held, options)
     else:
-        wholes = objects.examples_of(frame.frame.iloc[:, held[0]], kind, options)
-        examples, layout = objects.stored(wholes, options)
+        wholes = objects.examples_of(data.iloc[:, held[0]], kind, options)
+        stored, layout = objects.stored(wholes, options)
         what = f"the examples in '{frame.title(held[0])}'"
-    part = table.part_of(frame, held, examples, what, options)
-    labelled = dataclasses.replace(part.labelled, layout=layout)
+        part = table.part_of(frame, held, stored, what, options)
+        part = part._replace(labelled=dataclasses.replace(part.labelled, layout=layout))
+    labelled, examples = part.labelled, part.labelled.inputs
     if given is None:
         given = data.iloc[:, part.label_columns]
         labelled = labelled.telling(label_column=",".join(labelled.class_names))
     labels = values.read(given, options)
-    titles = tuple(map(frame.title, held))
+    titles = tuple(map(frame.title, part.example_columns))
     if isinstance(examples, np.ndarray) and examples.dtype == object:
         labelled = labelled.telling(text_column=",".join(titles))
     elif isinstance(examples, np.ndarray):
@@ -87,7 +87,7 @@ def unlabelled(data: Any, kind: FileType, options: Options, shape: tuple[int, ..
     # A run that was trained on an array knows no names, and takes the columns as they come.
     is_whole = len(held) == math.prod(shape) and all(map(frame.is_numeric, held))
     if options.named_inputs or options.text_column or not is_whole:
-        held = _example_columns(frame, [], kind, options)
+        held = _example_columns(frame, kind, options)
     if options.input == "text":
         return inline.texts(frame, *held) if held[1:] else data.iloc[:, held[0]]
     if held[1:] or options.layout == arrays.COLUMNS:
@@ -99,26 +99,27 @@ def _as_written(value: Any) -> str:
     """Booleans are numbers, as those of `get_dummies` are meant to be."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
-    if isinstance(value, np.ndarray):  # which is slow to print
+    if isinstance(value, np.ndarray | list):  # which is slow to print
         return "array"
     return "" if objects.is_missing(value) else str(value).strip()
 
 
-def _copies(frame: Frame, labels: Any) -> list[int]:
+def _copies(frame: Frame, labels: Any) -> list[str]:
     """The columns that the labels were taken from, which would give the answer away."""
     if objects.is_pandas(labels, "Series"):
         labels = labels.to_frame()
-    own = dict(labels.items()) if objects.is_pandas(labels, "DataFrame") else {}
-    columns = enumerate(frame.frame.items())
-    return [k for k, (name, column) in columns if name in own and column.equals(own[name])]
+    if objects.is_pandas(labels, "DataFrame"):
+        own = dict(labels.items())
+        return [str(name) for name, x in frame.frame.items() if name in own and x.equals(own[name])]
+    written = list(map(_as_written, objects.sequence_of(labels, "labels")))
+    words = (k for k in range(len(frame.titles)) if not frame.is_numeric(k))
+    return [frame.title(k) for k in words if frame.cells(k) == written]
 
 
-def _example_columns(
-    frame: Frame, copies: list[int], kind: FileType, options: Options
-) -> list[int]:
+def _example_columns(frame: Frame, kind: FileType, options: Options) -> list[int]:
     if said := inline.said_columns(frame, options):
         return said
-    labels = frame.named(options.label_column, "label_column") if options.label_column else copies
+    labels = frame.named(options.label_column, "label_column") if options.label_column else []
     others = [k for k in range(len(frame.titles)) if k not in labels]
     likeliest = sorted(others, key=lambda k: _names_masks(frame.titles[k]))
     whole = (k for k in likeliest if options.input != "text" and _holds_wholes(frame, k, kind))

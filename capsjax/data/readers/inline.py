@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,15 @@ _ALSO_TEXT = re.compile("headline|summary|description|caption|abstract|phrase")
 _PROSE = re.compile(r"\w\W* \W*\w|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
 _WORD = re.compile(r"[^\W\d_]")
 _PACKED = re.compile(rf"[-+.\deE]+( +[-+.\deE]+){{{FEWEST_STEPS - 1},}}")
+
+
+class Cells(NamedTuple):
+    """Examples, their layout if they are numbers, their columns, and how those were read."""
+
+    examples: np.ndarray
+    layout: str | None
+    columns: list[int]
+    options: Options
 
 
 def below_any_title(name: str, rows: list[Row], options: Options) -> Table:
@@ -84,7 +94,9 @@ def likely_columns(table: Table, options: Options, fewest: int) -> list[int]:
     if numbers and not all(are_findings(table.values(k)) for k in numbers):
         return numbers
     texts = _pair(table) or _text_column(table)
-    if texts and not _are_names_of_rows(table, texts, options):
+    with contextlib.suppress(NoLabels):
+        texts = [] if texts and _are_names_of_rows(table, texts, options) else texts
+    if texts:
         return texts
     if numbers or fewest >= FEWEST_STEPS:
         return numbers
@@ -92,19 +104,14 @@ def likely_columns(table: Table, options: Options, fewest: int) -> list[int]:
     return mixed if len(mixed) >= fewest else []
 
 
-def settled(table: Table, columns: list[int], options: Options) -> tuple[list[int], Options]:
-    """All the columns of the examples, and options that say how they are read."""
-    if not holds_text(table, columns, options):
-        return features.settled(table, columns, options)
-    names = ",".join(map(table.title, columns)) if columns[1:] else None
-    return columns, options._replace(text_column=options.text_column or names)
-
-
-def examples(table: Table, columns: list[int], options: Options) -> tuple[np.ndarray, str | None]:
-    """The texts in these `settled` columns, or else their numbers and the layout of those."""
+def examples(table: Table, columns: list[int], options: Options) -> Cells:
+    """The texts in these columns, or else their numbers and those of any columns of categories."""
     if holds_text(table, columns, options):
-        return texts(table, *columns), None
-    return features.values(table, columns, options)
+        names = ",".join(map(table.title, columns)) if columns[1:] else None
+        options = options._replace(text_column=options.text_column or names)
+        return Cells(texts(table, *columns), None, columns, options)
+    columns, options = features.settled(table, columns, options)
+    return Cells(*features.values(table, columns, options), columns, options)
 
 
 def is_unmistakable(table: Table, columns: list[int], options: Options) -> bool:
@@ -184,19 +191,18 @@ def _pair(table: Table) -> list[int]:
 
 def _are_names_of_rows(table: Table, texts: list[int], options: Options) -> bool:
     """As are the passengers' or the cars' names in a table of their measurements."""
-    if texts[1:] or names_text(table.titles[texts[0]]) or options.input == "text":
+    column, title = texts[0], table.titles[texts[0]]
+    if texts[1:] or names_text(title) or _ALSO_TEXT.search(word(title)) or options.input == "text":
         return False
-    if _ALSO_TEXT.search(word(table.titles[texts[0]])):
-        return False
-    if _mostly(categories.DATE.match, table, texts[0]):
+    if _mostly(categories.DATE.match, table, column):
         return True
-    if _mostly(lambda cell: len(cell.split()) >= _FEWEST_WORDS or len(cell) > 40, table, texts[0]):
+    if _mostly(lambda cell: len(cell.split()) >= _FEWEST_WORDS or len(cell) > 40, table, column):
         return False
-    with contextlib.suppress(NoLabels):
-        numbers = features.value_columns(dataclasses.replace(table, has_labels=False), options, 2)
-        fewest = 1 if categories.are_in(table, texts[0], []) else 3
-        return sum(not are_findings(table.values(k)) for k in numbers) >= fewest
-    return False
+    numbers = features.value_columns(dataclasses.replace(table, has_labels=False), options, 1)
+    count = sum(not are_findings(table.values(k)) for k in numbers)
+    if categories.are_in(table, column, []):  # one column of numbers may be the labels
+        return count > 1 or len(features.mixed_columns(table, options)) > 1
+    return count > 2
 
 
 def _has_file_names(table: Table) -> bool:

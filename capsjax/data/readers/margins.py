@@ -22,13 +22,15 @@ _TOTAL = re.compile(r"\b(sub-?)?total\b", re.IGNORECASE)
 _NOTE = re.compile(
     r"[*†‡#©]|\(?\d\) [^\W\d]|(sources?|notes?|quelle|legend) ?:|\(?\d+ rows\b", re.IGNORECASE
 )
-_RULE = re.compile(r"```\w*|[-=]+( [-=]+)+")
+_FENCE, _RULE = re.compile(r"```\w*"), re.compile(r"[-= ]+")
 _SAMPLED_ROWS, _MOST_ABOVE, _MOST_BELOW = 50, 8, 12
 
 
 def without(name: str, rows: list[Row], unused: list[str]) -> list[Row]:
     """The header, as one row, and the data. What is left out is added to `unused`."""
-    rows = [x for x in rows if not _RULE.fullmatch(" ".join(filter(None, x.cells)))] or rows
+    rows = [x for x in rows if not _FENCE.fullmatch("".join(x.cells))] or rows
+    if len(rows) > 2 and rows[1].cells[1:] and _RULE.fullmatch("".join(rows[1].cells)):
+        del rows[1]
     wide = [row for row in rows if len(_filled(row)) > 1] or rows
     if len(wide) == 1 and wide[0] is rows[-1] and _has_usual_titles(rows[-1]):
         raise CapsjaxError(f"{name} has a header, but no rows.")
@@ -71,32 +73,32 @@ def _end_of_data(rows: list[Row]) -> int:
     sample = rows[: max(fewest, len(rows) // 2 + 1)][-_SAMPLED_ROWS:]
     if sum(len(row.cells) > 1 for row in sample) <= len(sample) / 2:
         return end
-    gaps = [k for k in range(1, end) if rows[k].line > rows[k - 1].line + 1 and k > 1]
-    gap = gaps[-1] if gaps and len(gaps) < 4 and gaps[-1] >= fewest else end
-    while end > fewest and _is_no_example(rows[end - 1], rows[: end - 1], sample, end > gap):
+    while end > fewest and _is_no_example(rows[end - 1], rows[: end - 1], sample):
         end -= 1
-    return end
+    is_a_name = rows[end:] == rows[-1:] and rows[-1].cells[0].lower() in ("max", "min")
+    return len(rows) if is_a_name else end
 
 
-def _is_no_example(row: Row, above: list[Row], sample: list[Row], is_apart: bool) -> bool:
+def _is_no_example(row: Row, above: list[Row], sample: list[Row]) -> bool:
+    """Whether it starts with a word such as Total, or is a note of several words."""
     words = {k: x for k, x in enumerate(row.cells) if not (_is_a_value(x) or may_be_missing(x))}
-    is_new = not any(x in _column(above, k) for k, x in words.items())
     if not words or any(row.cells[: min(words)]):
         return False
     if any(FILE_NAME.search(x) and " " not in x for x in words.values()):
         return False
-    (column, first), count = next(iter(words.items())), len(_filled(row))
-    if _SUMMARY.fullmatch(first.rstrip(": ")):
-        return is_new and (len(words) == 1 or any(map(_is_a_value, row.cells)))
-    if " " not in first or first in _column(above, column):
+    (column, first), filled = next(iter(words.items())), _filled(row)
+    is_known = {k: x in _column(above, k) for k, x in enumerate(row.cells) if x}
+    is_summary, usual = _SUMMARY.fullmatch(first.rstrip(": ")), _column(sample, column)
+    if is_known.pop(column) or not (is_summary or " " in first):
         return False
-    usual = _column(sample, column)
-    if sum(" " in cell for cell in usual) > len(usual) / 4:  # it may be a text without its label
-        if _NOTE.match(first):
-            return count == 1 and (is_apart or first[0] not in "#*")
-        return is_apart and len(row.cells) == 1
-    is_short = len(row.cells) == 1 or all(len(_filled(x)) > count for x in sample[1:])
-    return bool(_NOTE.match(first)) or (is_new and is_short and len(words) == count)
+    if sum(" " in cell for cell in usual) > len(usual) / 4:  # it may well be one of these texts
+        is_a_note = not is_known and first[0] not in "#*" and _NOTE.match(first)
+        return bool(is_a_note or (is_summary and not all(is_known.values())))
+    is_new = not any(is_known.get(k) for k in words)
+    if is_summary:
+        return is_new and (len(words) == 1 or any(map(_is_a_value, row.cells)))
+    is_short = len(row.cells) == 1 or all(len(_filled(x)) > len(filled) for x in sample[1:])
+    return bool(_NOTE.match(first)) or (is_new and is_short and len(words) == len(filled))
 
 
 def _is_a_value(cell: str) -> bool:

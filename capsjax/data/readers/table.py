@@ -58,6 +58,7 @@ class Part(NamedTuple):
     places: list[str]
     identifiers: dict[str, list[str]]
     unused: list[str]
+    example_columns: list[int]
     label_columns: list[int]
 
 
@@ -146,7 +147,7 @@ def _read(
     if start and not (within and _is_rather_text(*within, *start, locator)):
         return _of_files(tidied(start[0], split, start[1]), start[1], locator, options)
     if within := within or _few_numbers(name, rows, locator, options):
-        return _of_cells(tidied(within[0], split), within[1], options)
+        return of_cells(tidied(within[0], split), within[1], options)
     if len(rows) == 1 and not any(map(paths.FILE_NAME.search, rows[0].cells)):
         raise NothingFound(f"{name} has a header, but no rows.")
     raise NothingFound(
@@ -172,10 +173,10 @@ def _few_numbers(
     return inline.find_start(name, rows, options, FEWEST_MEASUREMENTS)
 
 
-def _of_cells(table: Table, held: list[int], options: Options) -> Part:
-    held, options = inline.settled(table, held, options)
-    examples, layout = inline.examples(table, held, options)
-    part = part_of(table, held, examples, described(table, held, layout, options), options)
+def of_cells(table: Table, held: list[int], options: Options) -> Part:
+    """The examples that are texts or numbers in the columns `held`."""
+    examples, layout, held, options = inline.examples(table, held, options)
+    part = part_of(table, held, examples, _described(table, held, layout, options), options)
     labelled = dataclasses.replace(part.labelled, layout=layout)
     if layout:  # the steps of a signal need no names, unless they alone tell them from the rest
         needs_names = layout == arrays.COLUMNS or part.identifiers
@@ -186,14 +187,18 @@ def _of_cells(table: Table, held: list[int], options: Options) -> Part:
     return part._replace(labelled=labelled)
 
 
-def described(table: Table, held: list[int], layout: str | None, options: Options) -> str:
+def _described(table: Table, held: list[int], layout: str | None, options: Options) -> str:
     """The columns of the examples, in words."""
     if not (layout and held[1:]):
         titles = " and ".join(listed([table.title(k)]) for k in held)
         return f"the {'numbers' if layout else 'text'} in {titles}"
     words = [x for x in map(table.title, held) if categories.known(x, options)]
-    numbers = f"{counted(len(held) - len(words), 'column')} of numbers"
-    return f"{numbers}, the categories in {listed(words)}" if words else numbers
+    count = len(held) - len(words)
+    parts = {
+        f"{counted(count, 'column')} of numbers": count,
+        f"the categories in {listed(words)}": words,
+    }
+    return ", ".join(phrase for phrase, has_any in parts.items() if has_any)
 
 
 def _is_rather_text(
@@ -282,7 +287,7 @@ def part_of(
         and not (holds_text and columns.word(table.titles[k]) == "subject")  # a topic
     }
     places, unused = list(map(table.place, table.rows)), list(map(table.title, chosen.unused))
-    return Part(labelled, places, identifiers, unused, chosen.labels)
+    return Part(labelled, places, identifiers, unused, held, chosen.labels)
 
 
 def grouped(labelled: Labelled, parts: list[Part], options: Options) -> Labelled:

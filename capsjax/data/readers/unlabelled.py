@@ -65,8 +65,8 @@ def read(path: epath.Path, kind: FileType, options: Options, is_text: bool) -> I
             examples, kept = Files(files, kind.open), [column]
         else:
             found, held = _of_cells(name, rows, kind, options)
-            held, settled = inline.settled(found, held, options)
-            examples, kept = inline.examples(found, held, settled)[0], []
+            examples, _, held, _ = inline.examples(found, held, options)
+            kept = []
         places = [f"{split}:{x.line}" if sheets[1:] else str(x.line) for x in found.rows]
         yield Rows(examples, places, _identifiers(found, held, kept))
 

@@ -21,6 +21,7 @@ from capsjax.data.readers.paths import FILE_NAME
 from capsjax.errors import CapsjaxError
 
 Scalar = bool | int | float | str
+_NAME = "`labels`"
 
 
 class Labels(NamedTuple):
@@ -50,6 +51,8 @@ def read(given: Any, options: Options) -> Labels:
     entries = entries.tolist() if isinstance(entries, np.ndarray) else entries
     entries = _with_lists(entries, options)
     rows = [_cells(entry, options.label_separators) for entry in entries]
+    if columns[1:] and findings.are_findings({str(x) for row in rows for x in row}):
+        rows = [tuple(findings.as_number(x) if type(x) is str else x for x in row) for row in rows]
     categories = list(map(scalar, getattr(getattr(given, "dtype", None), "categories", ())))
     titles = list(map(name_of, columns))
     if categories or any(isinstance(x, Set) for x in entries) or _are_names(rows, titles, options):
@@ -58,6 +61,8 @@ def read(given: Any, options: Options) -> Labels:
         names = sorted({str(x) for row in kept for x in row or ()})
         return Labels(kept, names, columns, categories)
     width = max(map(len, rows))
+    if len(columns) < width:  # one column of lists names none of their places
+        titles, columns = [], []
     if width > 1 and {x for row in rows for x in row} - {0, 1} in ({None}, {-1}, {-1, None}):
         flags = (None if row == (None,) else np.array(row, np.float64) for row in rows)
         return Labels(list(flags), titles, columns)  # findings, some of which are unknown
@@ -74,16 +79,14 @@ def as_classes(found: Labelled, labels: Labels, options: Options) -> Labelled:
         known = options.class_names if len(options.class_names) == len(first) else ()
         titles = list(labels.titles or known)
         numbers = np.stack(found.labels).astype(np.float64)
-        is_odd = np.isnan(numbers) | (numbers == -1)
-        rows, titles = arrays.class_labels([np.where(is_odd, 0, numbers)], titles, "`labels`")
+        is_partial = findings.are_partly_known(numbers)
+        rows, titles = arrays.class_labels([numbers > 0 if is_partial else numbers], titles, _NAME)
         values = dict(zip(titles, labels.columns or range(len(first)), strict=True))
-        if not is_odd.any():
-            found = dataclasses.replace(found, labels=rows, class_names=titles, label_values=values)
-            told = found.is_multi_label and options.missing_labels is None
-            return found.telling(missing_labels=findings.UNKNOWN) if told else found
-        cells = [tuple("" if math.isnan(x) else f"{x:g}" for x in row) for row in numbers.tolist()]
-        found = dataclasses.replace(found, labels=cells, label_values=values)
-        return findings.as_classes(found, titles, options)[0]
+        found = dataclasses.replace(found, labels=rows, class_names=titles, label_values=values)
+        if is_partial:
+            return findings.of_array(found, numbers, titles, options)
+        told = found.is_multi_label and options.missing_labels is None
+        return found.telling(missing_labels=findings.UNKNOWN) if told else found
     values = _by_name(value for row in found.labels for value in row)
     fractions = [x for x in values.values() if isinstance(x, float) and not x.is_integer()]
     if fractions and 2 * len(values) > len(found.labels) and not options.class_names:
