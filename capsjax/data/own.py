@@ -95,16 +95,11 @@ class SourceConfig(LocationConfig):
     masks: str | None = option(
         None, "What only the paths of the masks to learn hold, such as rater1 or '*.png'."
     )
-    several_masks: str | None = option(
-        None,
-        "Whether an example's masks are a class each, one class together, or raters' votes.",
-        choices=("classes", "union", "majority"),
-    )
     missing_masks: str | None = option(
         None, "Leave out examples with no mask, or take it as empty.", choices=("skip", "empty")
     )
     mask_classes: tuple[str, ...] | None = option(
-        None, "The names that outlines are numbered by, from 1. By default in their own order."
+        None, "The classes of outlines or of several masks, in order, or object for just one."
     )
     run_order: str | None = option(
         None, "Along which a table's run lengths count pixels.", choices=("columns", "rows")

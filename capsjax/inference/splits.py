@@ -35,8 +35,7 @@ CHOICES = (*SPLITS, "all")
 _AS_IN_TRAINING = (
     *("layout", "label_separators", "missing_labels", "exact_labels", "ignore_labels"),
     *("folders", "text_column", "input_columns", "categories", "decimal", "tidy_tables"),
-    *("folders_only", "masks", "several_masks", "missing_masks", "mask_classes", "run_order"),
-    "modalities",
+    *("folders_only", "masks", "missing_masks", "mask_classes", "run_order", "modalities"),
 )
 
 

@@ -122,6 +122,13 @@ def test_labelmes_shapes_are_drawn(tmp_path, shape, file):
     assert len(find(tmp_path, missing_masks="empty").labelled.labels) == 6
 
 
+def test_a_picture_that_is_only_within_labelmes_file_is_named(tmp_path):
+    data = json.loads(labelme(0, ("crate", "rectangle", [[6, 1], [2, 6]]))) | {"imageData": PATCH}
+    with pytest.raises(CapsjaxError, match=r"only within it.* a\.png"):
+        find(tmp_path, {"a.json": json.dumps(data).encode()})
+    assert pairs_of(tmp_path, find(tmp_path, photos("a.png", [0]))) == {"a.png": "a.json"}
+
+
 def runs(inside, order="F"):
     edges = np.flatnonzero(np.diff(np.pad(inside.ravel(order), 1))) + 1
     edges[1::2] -= edges[::2]

@@ -114,6 +114,44 @@ def test_a_table_of_bare_names_means_the_photographs(tmp_path, labels):
     assert pairs_of(tmp_path, found) == {f"{k:03}.bmp": f"{k:03}.png" for k in range(6)}
 
 
+@pytest.mark.parametrize("labels", [None, "classes.csv"])
+def test_a_table_of_classes_divides_the_pairs(tmp_path, labels):
+    rows = "file,label,patient_id,split\n" + "".join(
+        f"{k}.jpg,{'ab'[k % 2]},p{k // 2},{'test' if k > 3 else 'train'}\n" for k in range(6)
+    )
+    files = photos("{}.jpg") | drawings("{}.png") | {"classes.csv": rows.encode()}
+    found = find(tmp_path, files, task="segmentation", labels=labels).labelled
+    assert found.splits == ["train"] * 4 + ["test"] * 2
+    assert found.groups == ["p0", "p0", "p1", "p1", "p2", "p2"]
+
+
+@pytest.mark.parametrize(
+    ("examples", "masks", "splits"),
+    [
+        ("S_{}.bmp", "S_{}_anno.bmp", ("train", "testA")),
+        ("images/{}_S.png", "masks/{}_S.png", ("training", "test")),
+        ("D-S/D-S-Image/{}.jpg", "D-S/D-S-Mask/{}.png", ("TR", "TE")),
+        ("cat/S_{}.jpg", "dog/S_{}.png", ("train", "test")),
+    ],
+)
+def test_names_give_the_splits(tmp_path, examples, masks, splits):
+    second = photos if "dog" in masks else drawings
+    for split in splits:
+        write_files(tmp_path, photos(examples.replace("S", split)))
+        write_files(tmp_path, second(masks.replace("S", split)))
+    found = find(tmp_path).labelled
+    are_tests = [splits[1] in below(tmp_path, x) for x in found.inputs.items]
+    assert list(found.splits) == ["test" if x else "train" for x in are_tests]
+    assert any(are_tests)
+
+
+def test_plain_modalities_in_class_folders_are_channels(tmp_path):
+    for name in ("a/{}_t1.png", "a/{}_t2.png", "b/{}_t1.png", "b/{}_t2.png"):
+        write_files(tmp_path, photos(name))
+    assert below(tmp_path, find(tmp_path).labelled.inputs.items[6]) == "b/0_t1.png+b/0_t2.png"
+    assert len(find(tmp_path, modalities=()).labelled.labels) == 24
+
+
 def test_a_table_of_pairs_keeps_its_say(tmp_path):
     rows = "image,mask,split\n" + "".join(
         f"{k}.jpg,{k}_mask.png,{'test' if k > 3 else 'train'}\n" for k in range(6)
@@ -132,6 +170,8 @@ def test_a_table_of_pairs_keeps_its_say(tmp_path):
         photos("with_mask/{}-with-mask.jpg") | photos("bare/{}.jpg") | photos("bare/{}-a.jpg"),
         drawings("mask/{}.png") | drawings("hat/{}.png", left=9) | drawings("hat/{}.gif"),
         photos("a/photo/{}.png") | drawings("a/sketch/{}.png", left=12) | photos("b/photo/{}.png"),
+        photos("photo/{}.png") | drawings("sketch/{}.png", left=12),
+        photos("a/t{}.png", range(1, 3)) | photos("b/t{}.png", range(1, 3)),
         drawings("target/t{}.png") | photos("house/h{}.png", range(6, 12)),
     ],
 )
@@ -218,22 +258,22 @@ def test_several_raters_are_a_doubt(tmp_path, names):
     files = photos("images/{}.png")
     for left, name in enumerate(names, 2):
         files |= drawings(f"masks/{name}/{{}}.png", left=left)
-    with pytest.raises(CapsjaxError, match="--several_masks=majority") as doubt:
+    with pytest.raises(CapsjaxError, match="--mask_classes=object") as doubt:
         find(tmp_path, files)
     (word,) = re.findall("--masks='(.*?)'", str(doubt.value))
     np.testing.assert_array_equal(codes_of(find(tmp_path, masks=word)), 255 * region(0))
-    voted = find(tmp_path, several_masks="majority")
-    np.testing.assert_array_equal(codes_of(voted), 255 * region(0, 3))
+    joined = find(tmp_path, mask_classes=("object",))
+    np.testing.assert_array_equal(codes_of(joined), region(0) | region(0, 4))
 
 
 def test_the_same_numbers_for_every_example_are_a_doubt(tmp_path):
     files = (
         photos("images/{}.png") | drawings("masks/{}_1.png") | drawings("masks/{}_2.png", left=9)
     )
-    with pytest.raises(CapsjaxError, match="--several_masks=classes"):
+    with pytest.raises(CapsjaxError, match="--mask_classes='1,2'"):
         find(tmp_path, files)
     for index in (0, 1, 2):
-        codes = codes_of(find(tmp_path, several_masks="classes"), index)
+        codes = codes_of(find(tmp_path, mask_classes=("1", "2")), index)
         np.testing.assert_array_equal(codes, region(index) + 2 * region(index, 9))
 
 
@@ -251,13 +291,13 @@ def test_vocs_lists_give_the_splits_of_the_images_that_have_masks(tmp_path):
     assert all("SegmentationClass" in x for x in pairs_of(tmp_path, found).values())
 
 
-def test_oxfords_pets_have_their_lists_and_names(tmp_path):
+def test_oxfords_pets_have_their_lists(tmp_path):
     files = photos("images/pug_{}.jpg") | drawings("annotations/trimaps/pug_{}.png", value=1)
     lists = {"trainval": range(4), "test": [4, 5], "list": range(6)}
     for name, numbers in lists.items():
         files[f"annotations/{name}.txt"] = "".join(f"pug_{k} 3 2 1\n" for k in numbers).encode()
     found = find(tmp_path, files).labelled
-    assert (found.splits.count("test"), found.class_names[1]) == (2, "pet")
+    assert found.splits.count("test") == 2
 
 
 def test_cityscapes_blank_test_masks_are_no_test(tmp_path):

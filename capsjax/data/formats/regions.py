@@ -50,19 +50,6 @@ class Painted(Drawn):
 
 
 @dataclasses.dataclass(frozen=True)
-class Voted(Drawn):
-    """The value that most of several raters' masks give a pixel. A tie goes to the higher."""
-
-    paths: tuple[epath.Path, ...]
-
-    def codes(self, pixels: np.ndarray, example: epath.Path | None) -> np.ndarray:
-        votes = np.stack([_read(path, pixels, example).codes for path in self.paths])
-        votes = np.sort(votes, 0)[::-1]
-        support = np.stack([(votes == vote).sum(0) for vote in votes])
-        return np.take_along_axis(votes, support.argmax(0)[None], 0)[0]
-
-
-@dataclasses.dataclass(frozen=True)
 class Voided(Drawn):
     """A mask in which one value marks the pixels that have no label."""
 

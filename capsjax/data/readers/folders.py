@@ -18,6 +18,7 @@ from capsjax.data.labelled import (
     split_called,
     split_within,
 )
+from capsjax.data.readers.matching import splits_in_names
 from capsjax.data.readers.options import OF_TABLES, OF_TABLES_OR_ARRAYS, Options
 from capsjax.data.readers.walking import entries, files_below, subfolders
 from capsjax.errors import CapsjaxError
@@ -77,6 +78,8 @@ def read_folders(
     if may_have_splits and (own := _inner_splits(files, folders)):
         layout = "a folder for each split, within a folder for each class"
         splits, account = own, Account(layout, "from those folders")
+    elif may_have_splits and not options.folders_only and (told := _named_splits(files, folders)):
+        splits, account = told, Account(account.layout, "from the files' names")
     labels = [(clean_name(folder.name),) for folder in folders]
     names = sorted(class_names, key=natural_order)
     labelled = Labelled(Files(files, kind.open), labels, splits, names, account=account)
@@ -128,6 +131,12 @@ def _doubt_splits_as_classes(
                 f"Cannot tell whether the folder {path} is a class or a split.\nTo leave it out, "
                 f"pass --ignore_labels='{path.name}'. If it is a class, {_AS_CLASSES}."
             )
+
+
+def _named_splits(files: tuple, folders: tuple) -> tuple[str, ...]:
+    """Those in the files' names. A class called `train` may name its files after itself."""
+    names = (x.name.removeprefix(folder.name) for x, folder in zip(files, folders, strict=True))
+    return tuple(splits_in_names(list(names)) or ())
 
 
 def _inner_splits(files: tuple, folders: tuple) -> tuple[str, ...] | None:

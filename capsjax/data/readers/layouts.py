@@ -39,8 +39,31 @@ def read_place(root: epath.Path, kind: FileType, options: Options) -> Found:
         return _read_file(root, kind, options)
     if not (masks := masked.find(root, kind, options)):
         return _read_folder(root, kind, options)
-    found = _read_past(masks, root, kind, options)
-    return found or _segmented(masks.read(), root, kind, masks.files)
+    if found := _read_past(masks, root, kind, options):
+        return found
+    labelled, sources = masks.read(), [x for x in _tables(root) if x.path not in masks.files]
+    if sources and not options.folders_only:
+        with contextlib.suppress(CapsjaxError):  # masks often come with a table of something else
+            labelled = _divided_as(labelled, table.read_tables(sources, kind, options).labelled)
+    return _segmented(labelled, root, kind, masks.files)
+
+
+def _divided_as(labelled: Labelled, by_table: Labelled) -> Labelled:
+    """With the splits and the groups that a table gives the same files, if it gives any."""
+    if not isinstance(by_table.inputs, Files) or not isinstance(labelled.inputs, Files):
+        return labelled
+    places = {path: index for index, path in enumerate(by_table.inputs.items)}
+    rows = [places.get(paths_of(item)[0]) for item in labelled.inputs.items]
+    if by_table.account.splits:
+        each = zip(rows, labelled.splits, strict=True)
+        splits = [own if row is None else by_table.splits[row] for row, own in each]
+        labelled = dataclasses.replace(labelled, splits=splits)
+        labelled = labelled.accounting(splits=by_table.account.splits)
+    if by_table.groups:
+        groups = ["" if row is None else by_table.groups[row] for row in rows]
+        labelled = dataclasses.replace(labelled, groups=groups)
+        labelled = labelled.telling(group_column=by_table.account.settings["group_column"])
+    return labelled.reading("split_column", "label_column")
 
 
 def _read_past(
@@ -78,7 +101,7 @@ def _segmented(
     labelled: Labelled, root: epath.Path, kind: FileType, masks: Collection[epath.Path] = ()
 ) -> Found:
     found = Found(labelled, lambda: labelled)
-    return _accounted(found, root, kind, [], masks=masks, unread=())
+    return _accounted(found, root, kind, [], masks=masks)
 
 
 def _read_folder(
@@ -99,7 +122,7 @@ def _read_folder(
         sources = [source for source in sources if source.path not in read]
         if may_be_other and sources and not options.class_names:
             _check_they_agree(labelled, sources, kind, options)
-        whole = modalities.as_channels(whole, options.modalities or ())
+        whole = modalities.as_channels(whole, options)
         return _accounted(Found(whole, lambda: whole), root, kind, read, masks=masks)
     if not fault and (found := _read_array_files(root, kind, options)):
         return found
@@ -149,7 +172,8 @@ def read_with_labels(
     found = table.read_tables([table.Source(labels, root or labels.parent)], kind, options)
     lacks_masks = options.task == "segmentation" and not paths_of(found.labelled.labels[0])
     if lacks_masks and (masks := masked.find(root or labels.parent, kind, options)):
-        return _segmented(masks.read(), root or labels.parent, kind, masks.files)
+        labelled = _divided_as(masks.read(), found.labelled)
+        return _segmented(labelled, root or labels.parent, kind, masks.files)
     return _accounted(found, root or labels.parent, kind, [labels], deep=root is not None)
 
 
@@ -237,7 +261,6 @@ def _accounted(
     read: Iterable[epath.Path],
     deep: bool = True,
     masks: Collection[epath.Path] = (),
-    unread: Iterable[str] = masked.FLAGS,
 ) -> Found:
     """With every file below `root` that is not used in its account, where `masks` are called so."""
     inputs, labels = found.labelled.inputs, found.labelled.labels
@@ -253,7 +276,8 @@ def _accounted(
         use = "" if are_masks else ", which are for --task=segmentation"
         phrases.append(f"{count} (such as {example}){use}")
     read_flags = {*found.labelled.account.settings, *(["masks"] if masks else [])}
-    flags = [flag for flag in unread if flag not in read_flags]
+    flags = [flag for flag in masked.FLAGS if flag not in read_flags]
+    flags += [] if are_masks else ["missing_masks"]
 
     def told(labelled: Labelled) -> Labelled:
         return labelled.passing_over(*phrases).not_reading(*flags)

@@ -71,7 +71,7 @@ def follows(path: epath.Path, other: epath.Path, kind: FileType) -> bool:
     return bool(is_edge.any() and changes[is_edge].mean() > 1.2 * changes.mean())
 
 
-def mark_the_same(paths: Sequence[epath.Path], kind: FileType) -> bool:
+def overlap(paths: Sequence[epath.Path], kind: FileType) -> bool:
     """Whether two of these masks mostly cover each other, as those of two raters do."""
     found = [x.max(-1) for path in paths[:6] if (x := pixels_of(path, kind)) is not None]
     marked = [x > (x.max() / 2 if x.max() > 127 else x.min()) for x in found]

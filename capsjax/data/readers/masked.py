@@ -15,7 +15,7 @@ from capsjax.data.readers.options import Options
 from capsjax.data.readers.pairing import paired
 from capsjax.data.readers.walking import entries, files_below
 
-FLAGS = ("masks", "several_masks", "missing_masks", "mask_classes", "run_order", "modalities")
+FLAGS = ("masks", "mask_classes", "run_order", "modalities")
 _NOTES = (".json", ".txt", ".csv", ".tsv")
 _SCAN = re.compile(r"\.(nii|nii\.gz|nrrd|mha|mhd)$", re.IGNORECASE)
 _PORTION = re.compile(r"(set|part|fold|batch|dataset|site|cent(er|re))[\W_]*\d+", re.IGNORECASE)
@@ -56,27 +56,20 @@ def find(root: epath.Path, kind: FileType, options: Options) -> Masked | None:
     if not options.input and len(every) - len(notes) > _FAR_MORE * len(files):
         # Any table here is about the scans, and is to be read with them.
         raise NothingFound(f"{root} holds scans, but no folders of them and no table of them.")
-    if not files:
-        return None
     if found := paired(files, kind, options, root):
         read = functools.partial(pairs.read_pairs, found, notes, kind, options)
         owned = [*found.matched.masks.items(), *found.matched.ties.items()]
         is_inside = {x.place == others[0].place for x, others in owned} == {True}
         in_classes = is_inside and _are_in_classes(found.examples)
         masks = [mask.path for mask in found.masks]
-        return Masked(
-            found.examples,
-            masks,
-            read,
-            found.is_declared,
-            in_classes,
-            found.modalities,
-            found.is_doubtful,
-        )
+        facts = found.is_declared, in_classes, found.modalities, found.is_doubtful
+        return Masked(found.examples, masks, read, *facts)
     notes = [path for path in notes if not re.search("submission|solution", path.name.lower())]
     if options.folders_only or not (listing := _listing(notes)):
         return None
     (reader, paths), examples = listing, named(files)
+    if not files and reader is not outlines.read_labelme:  # whose files may hold their pictures
+        return None
     read = functools.partial(reader, paths, root, kind, options)
     return Masked(examples, paths, read, False, _are_in_classes(examples))
 
@@ -88,8 +81,6 @@ def read_labels(
     if options.folders_only:
         return None
     listing = _listing(entries(labels) if labels.is_dir() else [labels])
-    if not listing and labels.suffix.lower() == ".json" and b'"categories"' in labels.read_bytes():
-        listing = outlines.read_coco, [labels]
     if not listing:
         return None
     if not root:  # COCO keeps its files in a folder beside those of the images

@@ -16,7 +16,7 @@ from etils import epath
 
 from capsjax.data.formats.images import SUFFIXES
 from capsjax.data.formats.parts import Channels
-from capsjax.data.labelled import split_called, words_of
+from capsjax.data.labelled import split_called, split_within, words_of
 from capsjax.data.readers.walking import without_suffix
 
 EXAMPLE_WORDS = {"image", "images", "img", "imgs", "scans", "volume", "volumes"}
@@ -110,7 +110,13 @@ def split_of(word: str) -> str | None:
 def split_among(folders: Words) -> str | None:
     """The first split that these names mention, perhaps with a year."""
     words = (re.sub(r"(19|20)\d\d$", "", word) for word in _words("/".join(folders)))
-    return next(filter(None, map(split_of, words)), None)
+    return next(filter(None, ("test" if x == "te" else split_of(x) for x in words)), None)
+
+
+def splits_in_names(names: Sequence[str]) -> list[str] | None:
+    """Each file's split, if all their names give one, as `train_1.png` and `testA_1.png` do."""
+    splits = [split_within(re.sub(r"\d", " ", name)) or "" for name in names]
+    return splits if all(splits) and {"train"} < set(splits) else None
 
 
 def matched(examples: Sequence[Name], masks: Sequence[Name], *, exactly: bool = False) -> Matched:

@@ -10,12 +10,14 @@ import numpy as np
 from capsjax.data.formats.parts import Channels
 from capsjax.data.labelled import Files, Labelled, listed, natural_order
 from capsjax.data.readers.matching import Name, named
+from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 
 _USUAL = (
     r"t[12](ce|gd|[cfnw])?|flair|adc|dwi|hbv|pd|ct|ctres|pet|pt|suv|dapi|gfp|rfp|red|green|blue|"
     r"yellow|rgb|nir|ir|swir\d?|depth|thermal|dsm|dem|vv|vh|b8a|(b|band|c|ch|channel|w)\d\d?|00\d\d$"
 )
+_PLAIN = r"t1(ce|gd|[cnw])?|flair|adc|dwi|pet|dapi|nir|vv|b04"
 
 
 def usual_among(names: Sequence[Name]) -> tuple[str, ...]:
@@ -48,9 +50,20 @@ def joined(names: Sequence[Name], words: Sequence[str], *, strictly: bool = True
     return examples or list(names)
 
 
-def as_channels(labelled: Labelled, words: Sequence[str]) -> Labelled:
-    """`joined`, for files that each have their example's label."""
-    if not words or not isinstance(files := labelled.inputs, Files):
+def as_channels(labelled: Labelled, options: Options) -> Labelled:
+    """`joined`, for files that each have their example's label.
+
+    No shared mask shows that they belong together, so by default their words must be plain.
+    """
+    if not isinstance(files := labelled.inputs, Files) or options.folders_only:
+        return labelled
+    words = options.modalities
+    if words is None and any(map(_as_words(_PLAIN).search, (x.name for x in files.items))):
+        usual = usual_among(names := named(files.items))
+        is_plain = any(re.fullmatch(_PLAIN, word) for word in usual)
+        are_all = is_plain and all(_last(_as_words(_USUAL), name) for name in names)
+        words = usual if are_all and len(names) > len(usual) * len(set(labelled.labels)) else ()
+    if not words:
         return labelled
     places = {path: index for index, path in enumerate(files.items)}
     examples = joined(named(files.items), words)

@@ -38,7 +38,6 @@ class Options(NamedTuple):
     folders: str | None = None
     folders_only: bool = False
     masks: str | None = None
-    several_masks: str | None = None
     missing_masks: str | None = None
     mask_classes: tuple[str, ...] | None = None
     run_order: str | None = None

@@ -4,7 +4,7 @@ import collections
 import fnmatch
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -26,7 +26,7 @@ from capsjax.data.readers.matching import (
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, subfolders
 
-_MOST_ALIKE = 6
+_MOST_ALIKE, _SAMPLED = 6, 8
 _ANY_HINT = re.compile("|".join(HINTS), re.IGNORECASE)
 _ENDS = (
     re.compile(r"(?P<rest>.+)[-_. ](?P<word>[^-_. ]+)"),
@@ -64,36 +64,33 @@ def paired(
     names = named(list(dict.fromkeys([*files, *in_folders[0], *in_folders[1]])))
     listed_examples, listed_masks = map(set, in_folders)
     sure = {x for x in names if x.item in listed_masks or is_chosen(x, options)}
-    others = [name for name in names if name not in sure]
-    hinted = _hinted(others, names, kind)
+    hinted = _hinted([x for x in names if x not in sure], names, kind)
     if listed_examples <= {name.item for name in hinted}:  # they are flat, but have their own masks
         hinted = {name for name in hinted if name.item not in listed_examples}
-    others = [name for name in others if name not in hinted]
-    every = sure | hinted | _beside(others, kind) or _nearby(others, kind)
-    is_unnamed = not every and may_be_parts and options.task in (None, "segmentation")
-    if not (every := _in_the_other_folder(names, kind) if is_unnamed else every):
-        return None
-    masks = [name for name in names if name in every]
+    every = sure | hinted
+    every |= _beside([x for x in names if x not in every], kind)
+    every = every or _nearby(names, kind, options, within_places=True)
+    may_be_apart = not every and may_be_parts and options.task in (None, "segmentation")
+    if may_be_apart and len({x.place for x in names}) == 2:
+        every = _nearby(names, kind, options, within_places=False)
     examples = [
         x for x in names if x not in every and (x.item in listed_examples or not listed_masks)
     ]
+    if not every or not examples:
+        return None
+    masks = [name for name in names if name in every]
     examples, found, words = _with_modalities(examples, masks, options)
+    pairs = [(example, mask) for example, own in found.masks.items() for mask in own]
+    pairs += [(owners[0], mask) for mask, owners in found.ties.items()]
     if options.folders == "classes":  # no class is then the masks of another
-        own = {
-            k: [x for x in each if x.folders[:1] == k.folders[:1]]
-            for k, each in found.masks.items()
-        }
-        found = Matched({k: x for k, x in own.items() if x}, {})
+        pairs = [(x, mask) for x, mask in pairs if x.folders[:1] == mask.folders[:1]]
     if not sure and options.task != "segmentation":
-        if _are_drawings(found, kind):
+        if _are_drawings(pairs, kind):
             return None
         # A flat picture that is nobody's mask is an example, whatever it is called.
-        masks = [*(x for each in found.masks.values() for x in each), *found.ties]
-        used = {(x.folders, x.suffix) for x in masks}
-        masks = [x for x in names if x in every and (x.folders, x.suffix) in used]
-    if not masks or not examples:
-        return None
-    return Pairing(examples, masks, found, words, bool(sure), is_unnamed and not options.task)
+        used = {(mask.folders, mask.suffix) for _, mask in pairs}
+        masks = [mask for mask in masks if (mask.folders, mask.suffix) in used]
+    return Pairing(examples, masks, found, words, bool(sure), may_be_apart and not options.task)
 
 
 def to_predict(
@@ -190,56 +187,45 @@ def _beside(names: Sequence[Name], kind: FileType) -> set[Name]:
                 form = re.sub(r"\d", "", word), name.suffix, other.suffix
                 series[form].append((name, other))
 
-    def is_mask(pair: tuple[Name, Name]) -> bool:
-        return looks.is_mask_of(pair[0].path, pair[1].path, kind)
+    masks = set()
+    for pairs in series.values():  # a few speak for all, unless they disagree
+        verdicts = {
+            looks.is_mask_of(a.path, b.path, kind) for a, b in looks.spread(pairs, _SAMPLED)
+        }
+        if any(verdicts):
+            masks |= {
+                a for a, b in pairs if all(verdicts) or looks.is_mask_of(a.path, b.path, kind)
+            }
+    return masks
 
-    return {name for pairs in series.values() for name, _ in _passing(pairs, is_mask)}
 
-
-def _nearby(names: Sequence[Name], kind: FileType) -> set[Name]:
-    """The masks that differ from their examples in a last word, or in a folder within a class's.
+def _nearby(
+    names: Sequence[Name], kind: FileType, options: Options, *, within_places: bool
+) -> set[Name]:
+    """The masks that differ from their examples in a last word, or in their folder.
 
     That is weak evidence, so there must be many, and their edges must be those of the examples.
     """
     groups = collections.defaultdict(list)
     for name in names:
-        end = _ENDS[0].fullmatch(name.stem)
+        end, place = _ENDS[0].fullmatch(name.stem), name.place if within_places else ""
         stem, word = end.group("rest", "word") if end and end["word"].isalpha() else (name.stem, "")
-        form = re.sub(r"\d", "", "/".join(name.folders[-1:]).replace(name.place, "")), word
-        groups[name.split, name.place, stem].append((form, name))
-    series = collections.defaultdict[tuple, list](list)
-    for group in (x for x in groups.values() if 1 < len(x) <= _MOST_ALIKE):
+        folder = "/".join(name.folders[-1:]).replace(place, "") if place else name.place
+        groups[name.split, place, stem].append(((re.sub(r"\d", "", folder), word), name))
+    series = collections.defaultdict(list)
+    for group in (x for x in groups.values() if len(x) <= _MOST_ALIKE):
         for (form, name), (other_form, other) in itertools.permutations(group, 2):
-            series[form, other_form] += [(name, other)] * (form != other_form)
+            if form != other_form:
+                series[form, other_form].append((name, other))
 
     def are_masks(pairs: list[tuple[Name, Name]]) -> bool:
-        some = [(name.path, other.path, kind) for name, other in looks.spread(pairs, 8)]
-        are_flat = all(looks.is_mask_of(*each) for each in some)
-        return are_flat and 2 * sum(looks.follows(*each) for each in some) >= len(some)
+        some = [(name.path, other.path, kind) for name, other in looks.spread(pairs, _SAMPLED)]
+        return all(looks.is_mask_of(*each) for each in some) and (
+            options.task == "segmentation" or 2 * sum(looks.follows(*x) for x in some) >= len(some)
+        )
 
     common = (pairs for pairs in series.values() if len(pairs) >= len(names) / (2 * _MOST_ALIKE))
     return {name for pairs in common if are_masks(pairs) for name, _ in pairs}
-
-
-def _passing(pairs: list, test: Callable[[Any], bool]) -> list:
-    """All or none if a few agree, and else each that passes."""
-    verdicts = set(map(test, looks.spread(pairs, 8)))
-    return list(filter(test, pairs)) if len(verdicts) > 1 else pairs * verdicts.pop()
-
-
-def _in_the_other_folder(names: Sequence[Name], kind: FileType) -> set[Name]:
-    """Of two folders with the same files' names, the one that holds masks, whatever its name."""
-    folders = collections.defaultdict[str, dict[tuple, Name]](dict)
-    for name in names:
-        folders[name.place][name.split, name.stem] = name
-    if len(folders) != 2 or sum(map(len, folders.values())) < len(names):
-        return set()
-    for own, others in (list(folders.values()), list(folders.values())[::-1]):
-        pairs = [(name.path, others[key].path) for key, name in own.items() if key in others]
-        is_parallel = len(pairs) > 0.9 * len(own)
-        if is_parallel and all(looks.is_mask_of(*pair, kind) for pair in looks.spread(pairs, 8)):
-            return set(own.values())
-    return set()
 
 
 def _with_modalities(
@@ -257,11 +243,9 @@ def _with_modalities(
     return examples, found, words
 
 
-def _are_drawings(found: Matched, kind: FileType) -> bool:
+def _are_drawings(pairs: Sequence[tuple[Name, Name]], kind: FileType) -> bool:
     """A class called `mask` may be one of several that are all flat, with their files numbered."""
-    pairs = [(example, masks[0]) for example, masks in found.masks.items()]
-    pairs += [(examples[0], mask) for mask, examples in found.ties.items()]
-    return bool(pairs) and all(
+    return all(
         example.place != mask.place
         and not EXAMPLE_WORDS & {*example.words}
         and looks.is_flat(looks.pixels_of(example.path, kind))

@@ -13,7 +13,7 @@ from capsjax.data.formats import regions
 from capsjax.data.formats.raw import contents, size_of
 from capsjax.data.labelled import FileType, Labelled, listed, split_called, words_of
 from capsjax.data.readers import drawing, looks
-from capsjax.data.readers.matching import Name, tag_of
+from capsjax.data.readers.matching import Name, splits_in_names, tag_of
 from capsjax.data.readers.options import NO_COLUMN, Options
 from capsjax.data.readers.pairing import Pairing, is_chosen
 from capsjax.data.readers.walking import without_suffix
@@ -28,14 +28,10 @@ _LESSER = re.compile(
 )
 # Where an example has one of these, its others are not wanted: Cityscapes', DRIVE's and VOC's.
 _BETTER = re.compile(r"label train ids|manual|segmentation class")
-_RATER = re.compile(
-    r"(rater|annotator|expert|observer|reader|grader|doctor|radiologist)\d*|1st|2nd"
-)
-_OBJECT = re.compile(r"(object|obj|instance|inst)s?\d*")
+_RATER = re.compile(r"rater|annotator|expert|observer|reader|grader|doctor|radiologist|\b(1st|2nd)")
 _CASE = re.compile(
     r"(case|patient|subject|sub|pat|study|scan|sample|volume|video|seq)[\W_]*\d", re.IGNORECASE
 )
-_TRIMAP = ("0", "pet", "background", "border")
 _FEWEST_OF_A_CLASS = 3
 _AS_CLASSES = " If the folders are classes, pass --folders=classes."
 
@@ -60,25 +56,20 @@ def read_pairs(
         titles = description.get("channel_names") or description.get("modality") or {}
         channels = (titles.get(str(int(x)), x) if x.isdigit() else x for x in found.modalities)
         layout += f", with the channels {', '.join(map(str, channels))}"
-    way = _way_to_join(masks, kind, options)
-    if way in ("classes", "union"):
-        classes = _class_names(masks, options.mask_classes or ()) if way == "classes" else {}
+    if classes := _classes(masks, kind, options.mask_classes or ()):
         sketches = [_sketch(x, splits[x], masks.get(x, []), classes) for x in examples]
         labelled = drawing.drawn(sketches, layout, kind, options)
     else:
-        names = list(_TRIMAP) if _are_pets(first, notes) else _names(description)
+        names = _names(description)
         void = names.index("ignore") if "ignore" in names and not options.folders_only else None
-        labels = [_label(x, masks.get(x, []), void) for x in examples]
-        labelled = drawing.with_masks(
-            [x.item for x in examples], labels, [splits[x] for x in examples], layout, kind
-        )
-        labelled = dataclasses.replace(labelled, class_names=names).not_reading("mask_classes")
-    labelled = labelled.telling(several_masks=way, modalities=found.modalities or None)
+        rows = [(x.item, _label(x, masks.get(x, []), void), splits[x]) for x in examples]
+        labelled = drawing.with_masks(rows, names, layout, kind)
+    labelled = labelled.telling(modalities=found.modalities or None, masks=options.masks)
     places = [x.place for x in examples]
     is_grouped = options.group_column != NO_COLUMN and not options.folders_only
-    if is_grouped and _FEWEST_OF_A_CLASS <= len(set(places)) < len(places) and are_cases(examples):
+    is_grouped = is_grouped and len(places) == len(labelled.labels) and are_cases(examples)
+    if is_grouped and _FEWEST_OF_A_CLASS <= len(set(places)) < len(places):
         labelled = dataclasses.replace(labelled, groups=places).telling(group_column="folder")
-    labelled = labelled.not_reading("run_order")
     return labelled if options.looks_for_splits else labelled.reading("split_column")
 
 
@@ -135,57 +126,46 @@ def _wanted(found: Pairing, options: Options) -> Masks:
     return kept
 
 
-def _way_to_join(masks: Masks, kind: FileType, options: Options) -> str | None:
-    """One of `--several_masks`, or None if no example has several."""
-    several = [(example, own) for example, own in masks.items() if len(own) > 1]
-    if options.several_masks or not several:
-        return options.several_masks
-    tags = [frozenset(tag_of(x, example) for x in own) for example, own in masks.items()]
-    words = {word for each in tags for tag in each for word in tag}
-    overlaps = [
-        looks.mark_the_same([x.path for x in own], kind) for _, own in looks.spread(several)
-    ]
-    if not any(map(_RATER.fullmatch, words)) and 2 * sum(overlaps) < len(overlaps):
-        kinds = {_unnumbered(tag) for each in tags for tag in each}
-        if len(kinds) > 1 or any(word.startswith("class") for word in words):
-            return "classes"
-        # The same numbers for every example may as well be those of classes.
-        if len(set(tags)) > 1 or any(map(_OBJECT.fullmatch, words)):
-            return "union"
-    example, (first, *others) = several[0]
-    names = listed(x.text + x.suffix for x in (first, *others))
-    word = (
-        _own_word(first, [*others, example])
-        or f"*{first.stem.removeprefix(example.stem)}{first.suffix}"
-    )
-    raise CapsjaxError(
-        f"{example.path} has several masks: {names}.\nTo learn only one, name it, as with "
-        f"--masks='{word}'. Or pass --several_masks=majority if they are by several raters, "
-        "--several_masks=union if they are objects of one class, or --several_masks=classes if "
-        "each is a class."
-    )
+def _classes(masks: Masks, kind: FileType, known: Sequence[str]) -> dict[Name, str]:
+    """The class of each mask, or nothing if one mask holds all the classes of its example.
+
+    Among an example's masks, words tell classes apart, and numbers objects.
+    """
+    several = {example: own for example, own in masks.items() if own[1:]}
+    if not several and not known:
+        return {}
+    tags = {x: " ".join(tag_of(x, example)) for example, own in masks.items() for x in own}
+    words = {mask: _unnumbered(tag) for mask, tag in tags.items()}
+    if known:  # each mask is of the class that it mentions
+        held = {
+            x: [y for y in known if f" {y.lower()} " in f" {tags[x]} / {words[x]} "] for x in tags
+        }
+        if not (several or all(held.values()) or drawing.UNNAMED in known):
+            return {}
+        return {x: max(held[x], key=len, default=words[x] or drawing.UNNAMED) for x in tags}
+    some = looks.spread(list(several.values()))
+    overlap = 2 * sum(looks.overlap([x.path for x in own], kind) for own in some) >= len(some)
+    # The same numbers for every example may as well be those of classes.
+    are_fixed = len({frozenset(map(tags.get, own)) for own in masks.values()}) == 1
+    are_numbered = len(set(words.values())) == 1 and (are_fixed or "class" in min(words.values()))
+    if overlap or are_numbered or any(map(_RATER.search, tags.values())):
+        example, (first, *others) = next(iter(several.items()))
+        word = _own_word(first, [*others, example])
+        word = word or f"*{first.stem.removeprefix(example.stem)}{first.suffix}"
+        raise CapsjaxError(
+            f"{example.path} has several masks: {listed(x.text for x in (first, *others))}.\n"
+            f"To learn only one, name it, as with --masks='{word}'. If each is a class, name them, "
+            f"as with --mask_classes='{','.join(tags[x] for x in (first, *others))}'. If they are "
+            f"one class together, pass --mask_classes={drawing.UNNAMED}."
+        )
+    shared = set.intersection(*(set(x.split()) for x in words.values()))
+    own = {mask: [x for x in text.split() if x not in shared] for mask, text in words.items()}
+    return {mask: " ".join(x) or drawing.UNNAMED for mask, x in own.items()}
 
 
-def _class_names(masks: Masks, known: Sequence[str]) -> dict[Name, str]:
-    """The `known` name that each mask has, or else what tells it from the others."""
-    tags = {x: tag_of(x, example) for example, own in masks.items() for x in own}
-    shared = set.intersection(*map(set, tags.values()))
-    counts_objects = len(set(map(_unnumbered, tags.values()))) > 1
-
-    def name(tag: tuple[str, ...]) -> str:
-        own = [word for word in tag if word not in shared]
-        told = _unnumbered(own) if counts_objects else " ".join(own)
-        held = [
-            x for x in known if any(f" {x} " in f" {y} " for y in (" ".join(tag), _unnumbered(tag)))
-        ]
-        return told or max(held, key=len, default=drawing.UNNAMED)
-
-    return {mask: name(tag) for mask, tag in tags.items()}
-
-
-def _unnumbered(tag: Sequence[str]) -> str:
+def _unnumbered(tag: str) -> str:
     """Less the numbers of objects. A long word with digits is one too."""
-    return " ".join(filter(None, (re.sub(r"^(?=.*\d).{12,}|\d", "", word) for word in tag)))
+    return " ".join(re.sub(r"\b(?=\w*\d)\w{12,}|\d", "", tag).split())
 
 
 def _own_word(name: Name, others: Sequence[Name]) -> str:
@@ -199,17 +179,14 @@ def _own_word(name: Name, others: Sequence[Name]) -> str:
 def _sketch(
     example: Name, split: str | None, own: list[Name], classes: dict[Name, str]
 ) -> drawing.Sketch:
-    found = [
-        (classes.get(x, drawing.UNNAMED), functools.partial(regions.of_file, x.path)) for x in own
-    ]
+    found = [(classes[x], functools.partial(regions.of_file, x.path)) for x in own]
     return drawing.Sketch(example.item, split, tuple(x.path for x in own or [example]), found)
 
 
 def _label(example: Name, own: list[Name], void: int | None) -> Any:
-    paths = tuple(x.path for x in own)
-    if len(paths) != 1:
-        return regions.Voted(paths) if paths else regions.Painted((example.path,))
-    return paths[0] if void is None else regions.Voided(paths, void)
+    if not own:
+        return regions.Painted((example.path,))
+    return own[0].path if void is None else regions.Voided((own[0].path,), void)
 
 
 def _splits(
@@ -219,7 +196,8 @@ def _splits(
     splits = {x: x.key[0] if options.folders_only else x.split for x in examples}
     if not any(splits.values()) and options.looks_for_splits:
         lists = _listed_splits(notes, masks)
-        splits = {x: lists.get(x.stem) for x in examples}
+        named = splits_in_names([x.stem for x in examples])
+        splits = dict(zip(examples, named or [lists.get(x.stem) for x in examples], strict=True))
     # A competition keeps the test's masks to itself, and Cityscapes has blanks in their place.
     blank = () if options.folders_only else ("test",)
     real = (
@@ -247,12 +225,6 @@ def _listed_splits(notes: Sequence[epath.Path], masks: Masks) -> dict[str, str]:
 
     best = max(folders.values(), key=fit, default={})
     return best if "train" in {best.get(stem) for stem in stems} else {}
-
-
-def _are_pets(mask: Name, notes: Sequence[epath.Path]) -> bool:
-    """Oxford's trimaps, whose values only their README explains."""
-    folder = mask.path.parent
-    return folder.name == "trimaps" and folder.parent / "list.txt" in notes
 
 
 def _description(mask: Name, notes: Sequence[epath.Path]) -> dict[str, Any]:

@@ -11,11 +11,12 @@ import numpy as np
 from etils import epath
 
 from capsjax.data.formats import regions
-from capsjax.data.formats.raw import contents, explaining
+from capsjax.data.formats.delimited import read_rows
+from capsjax.data.formats.raw import explaining
 from capsjax.data.labelled import FileType, Labelled, clean_name, listed
-from capsjax.data.readers import columns, drawing, looks
+from capsjax.data.readers import columns, drawing, looks, table
 from capsjax.data.readers.locating import Locator
-from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import reading
 
@@ -53,94 +54,77 @@ def read_runs(
     paths: Sequence[epath.Path], root: epath.Path, kind: FileType, options: Options
 ) -> Labelled:
     """An example for each file. It may have several rows, and an empty cell marks nothing."""
-    locator, tables = Locator(kind, root), {path: _columns(path, options) for path in paths}
-    titles = list(tables[paths[0]])
-    group = options.grouped_by or next(filter(columns.names_patients, titles), NO_COLUMN)
-    group = NO_COLUMN if options.group_column == NO_COLUMN else group
-    every = [row for path, x in tables.items() for row in _rows(path, x, group, locator, options)]
-    rows = [row for row in every if row]
+    tables, locator = [_table(path, options) for path in paths], Locator(kind, root)
+    rows = [row for x in zip(paths, tables, strict=True) for row in _rows(*x, locator, options)]
     runs = _as_runs([row.numbers for row in rows])
-    is_kaggles = "encodedpixels" in map(columns.word, titles)
+    is_kaggles = "encodedpixels" in map(columns.word, tables[0].titles)
     order = options.run_order or _order(rows, runs, is_kaggles, kind)
     found = collections.defaultdict[epath.Path, list](list)
     for row, (starts, lengths) in zip(rows, runs, strict=True):
-        region = functools.partial(regions.of_runs, starts, lengths, _ORDERS[order])
-        found[row.example] += [(row.name, region)] * bool(len(starts))
+        if len(starts):
+            region = functools.partial(regions.of_runs, starts, lengths, _ORDERS[order])
+            found[row.example].append((row.name, region))
     own = {row.example: row for row in rows}
     sketches = [drawing.Sketch(x, row.split, (row.source,), found[x]) for x, row in own.items()]
     sketches = drawing.with_unlisted(sketches, root, kind, options)
     layout = f"{kind.noun}s and their run lengths, by {order}, in {listed(x.name for x in paths)}"
-    labelled = drawing.of_listed(sketches, len(every) - len(rows), layout, kind, options)
-    if group != NO_COLUMN:
+    labelled = drawing.drawn(sketches, layout, kind, options).telling(run_order=order)
+    for column in _group_columns(tables[0], options):
         groups = [own[x].group if x in own else "" for x in labelled.inputs.items]  # type: ignore[union-attr]
         labelled = dataclasses.replace(labelled, groups=groups)
-    labelled = labelled.reading("label_column", "split_column")
-    return labelled.telling(run_order=order, group_column=group)
+        labelled = labelled.telling(group_column=tables[0].title(column))
+    return labelled.reading("label_column", "split_column")
 
 
-def _columns(path: epath.Path, options: Options) -> dict[str, list[str]]:
-    """By NumPy, as these cells outgrow the limit of the module `csv`."""
-    with explaining(f"the table {path}"):
-        text = contents(path, options.memory_mb).decode(options.encoding or "utf-8-sig")
-        lines = [line for line in text.splitlines() if line.strip()]
-        separator = max(",;\t", key=lines[0].count)
-        cells = np.loadtxt(lines, object, None, separator, quotechar='"', ndmin=2)
-    return {title.strip(): [cell.strip() for cell in column] for title, *column in cells.T.tolist()}
+def _table(path: epath.Path, options: Options) -> columns.Table:
+    header, *rows = read_rows(path, options.encoding, options.memory_mb)
+    if not rows:
+        raise CapsjaxError(f"{path} has a header, but no rows.")
+    return table.tidied(columns.Table(str(path), header, rows))
+
+
+def _group_columns(given: columns.Table, options: Options) -> list[int]:
+    if options.group_column:
+        return given.group_columns(options)
+    return [k for k, title in enumerate(given.titles) if columns.names_patients(title)][:1]
 
 
 def _rows(
-    path: epath.Path, table: dict[str, list[str]], group: str, locator: Locator, options: Options
-) -> Iterator[_Row | None]:
-    """None stands for a row whose example is skipped."""
+    path: epath.Path, given: columns.Table, locator: Locator, options: Options
+) -> Iterator[_Row]:
+    def called(pattern: re.Pattern) -> list[int]:
+        return [k for k, title in enumerate(given.titles) if pattern.fullmatch(columns.word(title))]
 
-    def called(pattern: re.Pattern) -> list[str]:
-        return [title for title in table if pattern.fullmatch(columns.word(title))]
+    def cells(found: list[int]) -> list[str]:
+        return given.cells(found[0]) if found else [""] * len(given.rows)
 
-    def column(title: str | None, flag: str) -> list[str]:
-        if title and title != NO_COLUMN and title not in table:
-            raise CapsjaxError(
-                f"{path} has no column '{title}' for --{flag}. It has {listed(table)}."
-            )
-        return table.get(title or NO_COLUMN) or [""] * len(cells)
+    def likeness_to_files(column: int) -> tuple[bool, bool, bool]:
+        files = {path for cell in given.cells(column, 200) for path in locator.find(cell)}
+        is_other = column == of_runs or column in called(_CLASS)
+        return (
+            not is_other,
+            bool(given.titles[column] and files),
+            columns.names_paths(given.titles[column]),
+        )
 
-    def likeness_to_files(title: str) -> tuple[bool, bool]:
-        files = {path for cell in looks.spread(table[title], 20) for path in locator.find(cell)}
-        return len(files) > 1, columns.names_paths(title)
-
-    title, root = (called(_PLAIN) or called(_OTHER))[0], locator.roots[0]
-    cells, others = table[title], [x for x in table if x and x != title]
-    if not others:
-        raise CapsjaxError(f"{path} has no column that names the {locator.kind.noun}s. Add one.")
-    of_classes = options.label_column if options.label_column != title else None
-    of_splits = options.split_column or next(filter(columns.names_splits, table), None)
-    rows = zip(
-        table[max(others, key=likeness_to_files)],
-        cells,
-        column(of_classes or next(iter(called(_CLASS)), None), "label_column"),
-        column(of_splits, "split_column"),
-        column(group, "group_column"),
-        strict=True,
-    )
-    by_name = drawing.split_of(path, root, by_name=True)
-    for line, (file, cell, name, told, own) in enumerate(rows, 2):
+    of_runs, root = (called(_PLAIN) or called(_OTHER))[0], locator.roots[0]
+    of_files = max(range(len(given.titles)), key=likeness_to_files)
+    named = given.named(options.label_column, "label_column") if options.label_column else []
+    of_classes = [k for k in (*named, *called(_CLASS)) if k != of_runs]
+    chosen = columns.choose(given, {of_files}, options._replace(label_column=given.title(of_runs)))
+    splits = chosen.splits or [drawing.split_named_by(path, root)] * len(given.rows)
+    parts = ([of_files], [of_runs], of_classes, _group_columns(given, options))
+    for row, split, file, runs, name, group in zip(
+        given.rows, splits, *map(cells, parts), strict=True
+    ):
         if both := _FILE_AND_CLASS.fullmatch(file):
             file, name = both.groups()
-        cell, split = "" if cell.lower() in _NOTHING else cell, columns.split_of(told, "")
-        if cell and not _PAIRS.fullmatch(cell):
-            raise CapsjaxError(
-                f"{path}, line {line}: '{title}' needs pairs of a start and a length."
-            )
-        if told and not split:
-            raise CapsjaxError(
-                f"{path}, line {line}: '{told}' is no split. To ignore its column, pass "
-                "--split_column=none."
-            )
-        example = drawing.located(locator, file, path, split or by_name, options)
-        split = split or by_name or (example and drawing.split_of(example, root))
-        numbers = np.array(cell.split(), np.int64).reshape(-1, 2)
-        yield example and _Row(
-            example, split, path, clean_name(name) or drawing.UNNAMED, own, numbers
-        )
+        runs = "" if runs.lower() in _NOTHING else runs
+        if runs and not _PAIRS.fullmatch(runs):
+            raise CapsjaxError(f"{given.place(row)}: runs need pairs of a start and a length.")
+        example = drawing.located(locator, file, path, split, options)
+        split, name = split or drawing.split_of(example, root), clean_name(name) or drawing.UNNAMED
+        yield _Row(example, split, path, name, group, np.array(runs.split(), int).reshape(-1, 2))
 
 
 def _as_runs(cells: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
