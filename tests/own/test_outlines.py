@@ -171,6 +171,12 @@ def test_an_order_that_cannot_be_told_is_a_doubt(tmp_path):
     np.testing.assert_array_equal(codes_of(find(tmp_path, run_order="rows"), 0, (16, 16)), inside)
 
 
+def test_numbers_of_rows_are_not_taken_for_the_files(tmp_path):
+    rows = "".join(f"{5 - k},{k},{runs(region(k))}\n" for k in range(6))
+    files = photos("{}.png") | {"t.csv": f"id,ImageId,EncodedPixels\n{rows}".encode()}
+    assert find(tmp_path, files).labelled.inputs.items[0].name == "0.png"
+
+
 def test_starts_may_count_from_the_last_run(tmp_path):
     rows = f"ImageId, EncodedPixels\n0, {' '.join(map(str, COUNTS[:-1]))}\n1, -1\n"
     found = find(tmp_path, photos("{}.png", [0, 1]) | {"t.csv": rows.encode()})

@@ -55,6 +55,7 @@ LAYOUTS = {
     "labelme's export": ("{}_json/img.png", "{}_json/label.png", "{}_json/label_viz.png"),
     "ph2": ("IMD00{0}/IMD00{0}_Image/IMD00{0}.bmp", "IMD00{0}/IMD00{0}_lesion/IMD00{0}_lesion.bmp"),
     "cell tracking": ("01/t00{}.tif", "01_GT/SEG/man_seg00{}.tif"),
+    "x and y": ("x_train/{}.png", "y_train/{}.png"),
     "bowl": ("a{0}f/images/a{0}f.png", "a{0}f/masks/9c{0}e.png"),
 }
 
@@ -76,6 +77,8 @@ def test_each_layout_gives_its_pairs(tmp_path, layout):
         ("train/C/C ({}).png", "train/C/C ({})_mask.png"),
         ("C/images/{}.png", "C/masks/{}.png"),
         ("C/photo/{}.png", "C/binary/{}.png"),
+        ("C/{}.jpg", "C/{}m.png"),
+        ("C/{}.jpg", "C/{}_fg_bin.png"),
         ("C/{}_rgb.png", "C/{}_bin.png"),
     ],
 )
@@ -289,6 +292,19 @@ def test_vocs_lists_give_the_splits_of_the_images_that_have_masks(tmp_path):
     found = find(tmp_path, files)
     assert found.labelled.splits == ["train"] * 4 + ["validation"] * 2
     assert all("SegmentationClass" in x for x in pairs_of(tmp_path, found).values())
+
+
+def test_lists_may_name_the_videos(tmp_path):
+    for name in ("bear", "cow"):
+        write_files(tmp_path, photos(f"JPEGImages/{name}/{{}}.jpg"))
+        write_files(tmp_path, drawings(f"Annotations/{name}/{{}}.png"))
+    lists = {"ImageSets/train.txt": b"bear\n", "ImageSets/val.txt": b"cow\n"}
+    assert find(tmp_path, lists).labelled.splits == ["train"] * 6 + ["validation"] * 6
+
+
+def test_a_folder_of_masks_among_several_is_a_doubt(tmp_path):
+    with pytest.raises(CapsjaxError, match="bw/0.png looks like the mask of"):
+        find(tmp_path, photos("raw/{}.png") | photos("tinted/{}.png") | drawings("bw/{}.png"))
 
 
 def test_oxfords_pets_have_their_lists(tmp_path):

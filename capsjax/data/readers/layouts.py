@@ -89,7 +89,7 @@ def _read_past(
         # Masks often come with a table of something else.
         with contextlib.suppress(*([] if is_asked or options.label_column else [CapsjaxError])):
             found = _read_tables(sources, root, kind, options, files)
-            is_of_files = isinstance(found.labelled.inputs, Files) and not masks.is_doubtful
+            is_of_files = isinstance(found.labelled.inputs, Files)
             if is_asked or paths_of(found.labelled.labels[0]) or (is_of_files and not options.task):
                 return found
     if is_asked:

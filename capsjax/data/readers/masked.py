@@ -29,7 +29,7 @@ class Masked(NamedTuple):
         files: those that hold the masks.
         read: gives the examples with their masks as labels, or names a doubt about those.
         are_in_classes: whether each lies with its mask in what looks like a class's folder.
-        is_declared, modalities, is_doubtful: as in a `Pairing`.
+        is_declared, modalities: as in a `Pairing`.
     """
 
     examples: Sequence[Name]
@@ -38,7 +38,6 @@ class Masked(NamedTuple):
     is_declared: bool = False
     are_in_classes: bool = False
     modalities: tuple[str, ...] = ()
-    is_doubtful: bool = False
 
 
 def find(root: epath.Path, kind: FileType, options: Options) -> Masked | None:
@@ -62,8 +61,7 @@ def find(root: epath.Path, kind: FileType, options: Options) -> Masked | None:
         is_inside = {x.place == others[0].place for x, others in owned} == {True}
         in_classes = is_inside and _are_in_classes(found.examples)
         masks = [mask.path for mask in found.masks]
-        facts = found.is_declared, in_classes, found.modalities, found.is_doubtful
-        return Masked(found.examples, masks, read, *facts)
+        return Masked(found.examples, masks, read, found.is_declared, in_classes, found.modalities)
     notes = [path for path in notes if not re.search("submission|solution", path.name.lower())]
     if options.folders_only or not (listing := _listing(notes)):
         return None
@@ -81,6 +79,8 @@ def read_labels(
     if options.folders_only:
         return None
     listing = _listing(entries(labels) if labels.is_dir() else [labels])
+    if not listing and labels.suffix.lower() == ".json" and b'"categories"' in labels.read_bytes():
+        listing = outlines.read_coco, [labels]  # which may have only boxes
     if not listing:
         return None
     if not root:  # COCO keeps its files in a folder beside those of the images

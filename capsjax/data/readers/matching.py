@@ -24,6 +24,7 @@ MASK_WORDS = {"annotations", "gt", "label", "labels", "mask", "masks", "seg", "s
 MASK_WORDS |= {"segmentation", "segmentations"}
 # These are as often meant otherwise, so they count only with the pixels' consent.
 HINTS = MASK_WORDS | {"ann", "anno", "annot", "annotation", "groundtruth", "truth", "gts", "lbl"}
+HINTS |= {"groundtruths", "truths", "mattes"}
 HINTS |= {"manual", "matte", "msk", "segm", "target", "targets", "trimap", "trimaps"}
 _PARTS = HINTS | EXAMPLE_WORDS | {"ground"}
 _ANY_PART = "|".join(sorted(_PARTS, key=len, reverse=True))
@@ -205,10 +206,9 @@ def _words(text: str) -> Words:
 
 
 def _parted(stem: str) -> Words:
-    """Its telling words, with `t007` as two."""
-    return tuple(
-        x for word in _telling(stem) for x in re.sub(r"^(\D+)(\d+)$", r"\1 \2", word).split()
-    )
+    """Its telling words, with `t007` and `7m` as two each."""
+    parted = (re.sub(r"^(\D*)(\d+)(\D*)$", r"\1 \2 \3", word) for word in _telling(stem))
+    return tuple(" ".join(parted).split())
 
 
 def _tells(word: str) -> bool:

@@ -30,7 +30,7 @@ def is_of_labelme(path: epath.Path) -> bool:
 
 def is_of_coco(path: epath.Path) -> bool:
     """Whether a file has COCO's annotations."""
-    return _mentions(path, rb'"(segmentation|iscrowd|supercategory)"\s*:|"categories"\s*:\s*\[\s*{')
+    return _mentions(path, rb'"(segmentation|iscrowd)"\s*:')
 
 
 def read_coco(

@@ -28,10 +28,8 @@ from capsjax.data.readers.walking import files_below, subfolders
 
 _MOST_ALIKE, _SAMPLED = 6, 8
 _ANY_HINT = re.compile("|".join(HINTS), re.IGNORECASE)
-_ENDS = (
-    re.compile(r"(?P<rest>.+)[-_. ](?P<word>[^-_. ]+)"),
-    re.compile(r"(?P<word>[^-_. ]+)[-_. ](?P<rest>.+)"),
-)
+_BETWEEN_WORDS = re.compile(r"[-_. ]+|(?<=\d)(?=[^\W\d_])|(?<=[^\W\d_])(?=\d)")
+_LAST_WORD = re.compile(r"[-_. ][^\W\d_]+$")
 
 
 class Pairing(NamedTuple):
@@ -71,7 +69,7 @@ def paired(
     every |= _beside([x for x in names if x not in every], kind)
     every = every or _nearby(names, kind, options, within_places=True)
     may_be_apart = not every and may_be_parts and options.task in (None, "segmentation")
-    if may_be_apart and len({x.place for x in names}) == 2:
+    if may_be_apart:
         every = _nearby(names, kind, options, within_places=False)
     examples = [
         x for x in names if x not in every and (x.item in listed_examples or not listed_masks)
@@ -175,16 +173,19 @@ def _hinted(names: Sequence[Name], every: Sequence[Name], kind: FileType) -> set
 
 
 def _beside(names: Sequence[Name], kind: FileType) -> set[Name]:
-    """The masks that have a neighbour's name, but for their suffix or a word at either end."""
+    """The masks that have a neighbour's name, but for their suffix or some words at one end."""
     by_stem = collections.defaultdict(list)
     for name in names:
         by_stem[name.folders, name.stem].append(name)
     series = collections.defaultdict(list)
     for name in names:
-        ends = [x.group("word", "rest") for end in _ENDS if (x := end.fullmatch(name.stem))]
-        for word, stem in [("", name.stem), *ends]:
+        ends = [(name.stem, "")]
+        for gap in _BETWEEN_WORDS.finditer(name.stem):
+            start, end = name.stem[: gap.start()], name.stem[gap.end() :]
+            ends += [(start, end), (end, start)]
+        for stem, rest in ends:
             for other in (x for x in by_stem.get((name.folders, stem), ()) if x is not name):
-                form = re.sub(r"\d", "", word), name.suffix, other.suffix
+                form = re.sub(r"\d", "", rest), name.suffix, other.suffix
                 series[form].append((name, other))
 
     masks = set()
@@ -208,10 +209,11 @@ def _nearby(
     """
     groups = collections.defaultdict(list)
     for name in names:
-        end, place = _ENDS[0].fullmatch(name.stem), name.place if within_places else ""
-        stem, word = end.group("rest", "word") if end and end["word"].isalpha() else (name.stem, "")
-        folder = "/".join(name.folders[-1:]).replace(place, "") if place else name.place
-        groups[name.split, place, stem].append(((re.sub(r"\d", "", folder), word), name))
+        stem = _LAST_WORD.sub("", name.stem)
+        place = name.place if within_places else ""
+        above = words_of(re.sub(r"\d", " ", "/".join(name.folders).replace(place, "")))
+        form = name.stem[len(stem) :], *(x for x in above if not split_of(x))
+        groups[name.split, place, stem].append((form, name))
     series = collections.defaultdict(list)
     for group in (x for x in groups.values() if len(x) <= _MOST_ALIKE):
         for (form, name), (other_form, other) in itertools.permutations(group, 2):

@@ -86,9 +86,8 @@ def are_cases(examples: Sequence[Name]) -> bool:
 
 def _check_they_match(found: Pairing) -> None:
     if found.is_doubtful:
-        example, (mask, *_) = next(iter(found.matched.masks.items()))
         raise CapsjaxError(
-            f"{mask.path} looks like the mask of {example.path}, and so do the others there.\n"
+            f"{found.masks[0].path} looks like the mask of {found.examples[0].path}, and so on.\n"
             f"If they are masks, pass --task=segmentation.{_AS_CLASSES}"
         )
     for mask, (one, other, *_) in found.matched.ties.items():
@@ -196,8 +195,9 @@ def _splits(
     splits = {x: x.key[0] if options.folders_only else x.split for x in examples}
     if not any(splits.values()) and options.looks_for_splits:
         lists = _listed_splits(notes, masks)
-        named = splits_in_names([x.stem for x in examples])
-        splits = dict(zip(examples, named or [lists.get(x.stem) for x in examples], strict=True))
+        in_lists = [lists.get(x.stem) or lists.get(x.path.parent.name) for x in examples]
+        in_names = splits_in_names([x.stem for x in examples])
+        splits = dict(zip(examples, in_names or in_lists, strict=True))
     # A competition keeps the test's masks to itself, and Cityscapes has blanks in their place.
     blank = () if options.folders_only else ("test",)
     real = (
@@ -208,7 +208,7 @@ def _splits(
 
 
 def _listed_splits(notes: Sequence[epath.Path], masks: Masks) -> dict[str, str]:
-    """By their stems, the examples that `train.txt` and the like list, as in VOC's `ImageSets`."""
+    """The examples or the videos that `train.txt` and the like list, as in VOC's `ImageSets`."""
     folders = collections.defaultdict[epath.Path, dict[str, str]](dict)
     for path in sorted(notes, key=lambda x: x.stem != "trainval"):
         split = "train" if path.stem == "trainval" else split_called(path.stem)
@@ -218,7 +218,7 @@ def _listed_splits(notes: Sequence[epath.Path], masks: Masks) -> dict[str, str]:
             folders[path.parent] |= {
                 x: split for name in names for x in (name, without_suffix(name))
             }
-    stems = {example.stem for example in masks}
+    stems = {name for x in masks for name in (x.stem, x.path.parent.name)}
 
     def fit(lists: dict[str, str]) -> float:
         return len(stems & lists.keys()) / len(stems | lists.keys())

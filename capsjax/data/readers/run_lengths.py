@@ -98,14 +98,12 @@ def _rows(
     def cells(found: list[int]) -> list[str]:
         return given.cells(found[0]) if found else [""] * len(given.rows)
 
-    def likeness_to_files(column: int) -> tuple[bool, bool, bool]:
-        files = {path for cell in given.cells(column, 200) for path in locator.find(cell)}
-        is_other = column == of_runs or column in called(_CLASS)
-        return (
-            not is_other,
-            bool(given.titles[column] and files),
-            columns.names_paths(given.titles[column]),
-        )
+    def likeness_to_files(column: int) -> tuple[bool, ...]:
+        """Numbers of rows or of classes may be those of files too, so the header has a say."""
+        title, names = given.titles[column].lower(), given.cells(column, 200)
+        are_files = any(locator.find(_FILE_AND_CLASS.sub(r"\1", name)) for name in names)
+        is_named = bool(re.search("im(g|age)|file|path", title))
+        return are_files, is_named, columns.names_paths(title), column not in called(_CLASS)
 
     of_runs, root = (called(_PLAIN) or called(_OTHER))[0], locator.roots[0]
     of_files = max(range(len(given.titles)), key=likeness_to_files)
