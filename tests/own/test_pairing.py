@@ -303,8 +303,14 @@ def test_lists_may_name_the_videos(tmp_path):
 
 
 def test_a_folder_of_masks_among_several_is_a_doubt(tmp_path):
-    with pytest.raises(CapsjaxError, match="bw/0.png looks like the mask of"):
+    with pytest.raises(CapsjaxError, match=r"bw/0\.png looks like the mask of"):
         find(tmp_path, photos("raw/{}.png") | photos("tinted/{}.png") | drawings("bw/{}.png"))
+
+
+def test_masks_whose_names_match_nothing_are_no_class(tmp_path):
+    with pytest.raises(CapsjaxError, match=r"none is named after(.|\n)*--folders=classes"):
+        find(tmp_path, photos("raw/a{}.png") | drawings("hand_masks/b7{}.png"))
+    assert len(find(tmp_path, folders="classes").as_classes().labels) == 12
 
 
 def test_oxfords_pets_have_their_lists(tmp_path):

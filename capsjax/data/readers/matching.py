@@ -23,9 +23,8 @@ EXAMPLE_WORDS = {"image", "images", "img", "imgs", "scans", "volume", "volumes"}
 MASK_WORDS = {"annotations", "gt", "label", "labels", "mask", "masks", "seg", "segs"}
 MASK_WORDS |= {"segmentation", "segmentations"}
 # These are as often meant otherwise, so they count only with the pixels' consent.
-HINTS = MASK_WORDS | {"ann", "anno", "annot", "annotation", "groundtruth", "truth", "gts", "lbl"}
-HINTS |= {"groundtruths", "truths", "mattes"}
-HINTS |= {"manual", "matte", "msk", "segm", "target", "targets", "trimap", "trimaps"}
+HINTS = MASK_WORDS | {"ann", "anno", "annot", "annotation", "groundtruth", "groundtruths", "truth"}
+HINTS |= {"gts", "lbl", "manual", "matte", "msk", "segm", "target", "targets", "trimap", "trimaps"}
 _PARTS = HINTS | EXAMPLE_WORDS | {"ground"}
 _ANY_PART = "|".join(sorted(_PARTS, key=len, reverse=True))
 _JOINED = re.compile(rf"(\d+|train|val|test|)({_ANY_PART})(\d*)")
@@ -207,7 +206,7 @@ def _words(text: str) -> Words:
 
 def _parted(stem: str) -> Words:
     """Its telling words, with `t007` and `7m` as two each."""
-    parted = (re.sub(r"^(\D*)(\d+)(\D*)$", r"\1 \2 \3", word) for word in _telling(stem))
+    parted = (re.sub(r"^(\D+(?=\d+$)|\d+(?=\D+$))", r"\1 ", word) for word in _telling(stem))
     return tuple(" ".join(parted).split())
 
 

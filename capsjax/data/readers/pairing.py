@@ -82,8 +82,12 @@ def paired(
     pairs += [(owners[0], mask) for mask, owners in found.ties.items()]
     if options.folders == "classes":  # no class is then the masks of another
         pairs = [(x, mask) for x, mask in pairs if x.folders[:1] == mask.folders[:1]]
+    # As many flat pictures called masks as others are no class, even if their names match none.
+    are_strays = len(masks) == len(examples) and MASK_WORDS & {*masks[0].words} and not pairs
+    if are_strays and may_be_parts and not _are_drawings([(examples[0], masks[0])], kind):
+        return Pairing(examples, masks, found, words, bool(sure))
     if not sure and options.task != "segmentation":
-        if _are_drawings(pairs, kind):
+        if not pairs or _are_drawings(pairs, kind):
             return None
         # A flat picture that is nobody's mask is an example, whatever it is called.
         used = {(mask.folders, mask.suffix) for _, mask in pairs}

@@ -25,7 +25,7 @@ _OTHER = re.compile(r"annotation|segmentation|mask|encoding|encodedmask")
 _CLASS = re.compile(r"(class|category|label)(id|name)?|celltype|organ|type")
 _RUNS = re.compile(r"\d+( \d+){7}")
 _PAIRS = re.compile(r"\d{1,15} +\d{1,15}( +\d{1,15} +\d{1,15})*")
-_FILE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{3,4})_([^.]+)")  # as in `a.jpg_3`
+_FILE_AND_CLASS = re.compile(r"^(.+\.[A-Za-z]{3,4})_([^.]+)$")  # as in `a.jpg_3`
 _NOTHING = {"", "-1", "nan", "na", "none", "null", "-"}
 _ORDERS = {"columns": "F", "rows": "C"}
 
@@ -78,8 +78,8 @@ def read_runs(
 
 def _table(path: epath.Path, options: Options) -> columns.Table:
     header, *rows = read_rows(path, options.encoding, options.memory_mb)
-    if not rows:
-        raise CapsjaxError(f"{path} has a header, but no rows.")
+    if not rows or len(header.cells) < 2:
+        raise CapsjaxError(f"{path} needs rows that each have the name of a file and its runs.")
     return table.tidied(columns.Table(str(path), header, rows))
 
 
@@ -106,7 +106,7 @@ def _rows(
         return are_files, is_named, columns.names_paths(title), column not in called(_CLASS)
 
     of_runs, root = (called(_PLAIN) or called(_OTHER))[0], locator.roots[0]
-    of_files = max(range(len(given.titles)), key=likeness_to_files)
+    of_files = max((k for k in range(len(given.titles)) if k != of_runs), key=likeness_to_files)
     named = given.named(options.label_column, "label_column") if options.label_column else []
     of_classes = [k for k in (*named, *called(_CLASS)) if k != of_runs]
     chosen = columns.choose(given, {of_files}, options._replace(label_column=given.title(of_runs)))
