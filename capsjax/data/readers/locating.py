@@ -13,6 +13,8 @@ from capsjax.data.readers.pairing import paired
 from capsjax.data.readers.walking import files_below
 from capsjax.data.readers.walking import without_suffix as without_suffix
 
+FILE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{3,4})_([^.]+)")  # as in `a.jpg_3`
+
 
 class Locator:
     """Resolves written paths against some folders, the first of which may be searched."""
@@ -39,7 +41,8 @@ class Locator:
                 return found[:1]
             if (ending == path or "/" in ending) and (like := self._index.get(_folded(ending))):
                 return like
-        return self._index.get(_number(path), [])
+        both = FILE_AND_CLASS.fullmatch(path)
+        return self._candidates(both[1]) if both else self._index.get(_number(path), [])
 
     def is_example(self, path: epath.Path) -> bool:
         """Whether a file is there, or a folder that is one example."""

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -15,7 +15,7 @@ from capsjax.data.formats.delimited import read_rows
 from capsjax.data.formats.raw import explaining
 from capsjax.data.labelled import FileType, Labelled, clean_name, listed
 from capsjax.data.readers import columns, drawing, looks, table
-from capsjax.data.readers.locating import Locator
+from capsjax.data.readers.locating import FILE_AND_CLASS, Locator
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import reading
@@ -25,7 +25,6 @@ _OTHER = re.compile(r"annotation|segmentation|mask|encoding|encodedmask")
 _CLASS = re.compile(r"(class|category|label)(id|name)?|celltype|organ|type")
 _RUNS = re.compile(r"\d+( \d+){7}")
 _PAIRS = re.compile(r"\d{1,15} +\d{1,15}( +\d{1,15} +\d{1,15})*")
-_FILE_AND_CLASS = re.compile(r"^(.+\.[A-Za-z]{3,4})_([^.]+)$")  # as in `a.jpg_3`
 _NOTHING = {"", "-1", "nan", "na", "none", "null", "-"}
 _ORDERS = {"columns": "F", "rows": "C"}
 
@@ -101,7 +100,7 @@ def _rows(
     def likeness_to_files(column: int) -> tuple[bool, ...]:
         """Numbers of rows or of classes may be those of files too, so the header has a say."""
         title, names = given.titles[column].lower(), given.cells(column, 200)
-        are_files = any(locator.find(_FILE_AND_CLASS.sub(r"\1", name)) for name in names)
+        are_files = any(map(locator.find, names))
         is_named = bool(re.search("im(g|age)|file|path", title))
         return are_files, is_named, columns.names_paths(title), column not in called(_CLASS)
 
@@ -110,12 +109,13 @@ def _rows(
     named = given.named(options.label_column, "label_column") if options.label_column else []
     of_classes = [k for k in (*named, *called(_CLASS)) if k != of_runs]
     chosen = columns.choose(given, {of_files}, options._replace(label_column=given.title(of_runs)))
-    splits = chosen.splits or [drawing.split_named_by(path, root)] * len(given.rows)
+    by_name: Any = drawing.split_named_by(path, root)
+    splits = chosen.splits or [by_name] * len(given.rows)
     parts = ([of_files], [of_runs], of_classes, _group_columns(given, options))
     for row, split, file, runs, name, group in zip(
         given.rows, splits, *map(cells, parts), strict=True
     ):
-        if both := _FILE_AND_CLASS.fullmatch(file):
+        if both := FILE_AND_CLASS.fullmatch(file):
             file, name = both.groups()
         runs = "" if runs.lower() in _NOTHING else runs
         if runs and not _PAIRS.fullmatch(runs):
