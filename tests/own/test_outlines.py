@@ -122,6 +122,13 @@ def test_labelmes_shapes_are_drawn(tmp_path, shape, file):
     assert len(find(tmp_path, missing_masks="empty").labelled.labels) == 6
 
 
+def test_a_picture_that_is_only_within_labelmes_file_is_named(tmp_path):
+    data = json.loads(labelme(0, ("crate", "rectangle", [[6, 1], [2, 6]]))) | {"imageData": PATCH}
+    with pytest.raises(CapsjaxError, match=r"only within it.* a\.png"):
+        find(tmp_path, {"a.json": json.dumps(data).encode()})
+    assert pairs_of(tmp_path, find(tmp_path, photos("a.png", [0]))) == {"a.png": "a.json"}
+
+
 def runs(inside, order="F"):
     edges = np.flatnonzero(np.diff(np.pad(inside.ravel(order), 1))) + 1
     edges[1::2] -= edges[::2]
@@ -162,6 +169,12 @@ def test_an_order_that_cannot_be_told_is_a_doubt(tmp_path):
     with pytest.raises(CapsjaxError, match="--run_order=rows"):
         find(tmp_path, files | {"t.csv": f"id,rle\n0.png,{runs(inside, 'C')}".encode()})
     np.testing.assert_array_equal(codes_of(find(tmp_path, run_order="rows"), 0, (16, 16)), inside)
+
+
+def test_numbers_of_rows_are_not_taken_for_the_files(tmp_path):
+    rows = "".join(f"{5 - k},{k},{runs(region(k))}\n" for k in range(6))
+    files = photos("{}.png") | {"t.csv": f"id,ImageId,EncodedPixels\n{rows}".encode()}
+    assert find(tmp_path, files).labelled.inputs.items[0].name == "0.png"
 
 
 def test_starts_may_count_from_the_last_run(tmp_path):

@@ -16,15 +16,15 @@ from etils import epath
 
 from capsjax.data.formats.images import SUFFIXES
 from capsjax.data.formats.parts import Channels
-from capsjax.data.labelled import split_called, words_of
+from capsjax.data.labelled import split_called, split_within, words_of
 from capsjax.data.readers.walking import without_suffix
 
 EXAMPLE_WORDS = {"image", "images", "img", "imgs", "scans", "volume", "volumes"}
 MASK_WORDS = {"annotations", "gt", "label", "labels", "mask", "masks", "seg", "segs"}
 MASK_WORDS |= {"segmentation", "segmentations"}
 # These are as often meant otherwise, so they count only with the pixels' consent.
-HINTS = MASK_WORDS | {"ann", "anno", "annot", "annotation", "groundtruth", "truth", "gts", "lbl"}
-HINTS |= {"manual", "matte", "msk", "segm", "target", "targets", "trimap", "trimaps"}
+HINTS = MASK_WORDS | {"ann", "anno", "annot", "annotation", "groundtruth", "groundtruths", "truth"}
+HINTS |= {"gts", "lbl", "manual", "matte", "msk", "segm", "target", "targets", "trimap", "trimaps"}
 _PARTS = HINTS | EXAMPLE_WORDS | {"ground"}
 _ANY_PART = "|".join(sorted(_PARTS, key=len, reverse=True))
 _JOINED = re.compile(rf"(\d+|train|val|test|)({_ANY_PART})(\d*)")
@@ -110,7 +110,13 @@ def split_of(word: str) -> str | None:
 def split_among(folders: Words) -> str | None:
     """The first split that these names mention, perhaps with a year."""
     words = (re.sub(r"(19|20)\d\d$", "", word) for word in _words("/".join(folders)))
-    return next(filter(None, map(split_of, words)), None)
+    return next(filter(None, ("test" if x == "te" else split_of(x) for x in words)), None)
+
+
+def splits_in_names(names: Sequence[str]) -> list[str] | None:
+    """Each file's split, if all their names give one, as `train_1.png` and `testA_1.png` do."""
+    splits = [split_within(re.sub(r"\d", " ", name)) or "" for name in names]
+    return splits if all(splits) and {"train"} < set(splits) else None
 
 
 def matched(examples: Sequence[Name], masks: Sequence[Name], *, exactly: bool = False) -> Matched:
@@ -199,10 +205,9 @@ def _words(text: str) -> Words:
 
 
 def _parted(stem: str) -> Words:
-    """Its telling words, with `t007` as two."""
-    return tuple(
-        x for word in _telling(stem) for x in re.sub(r"^(\D+)(\d+)$", r"\1 \2", word).split()
-    )
+    """Its telling words, with `t007` and `7m` as two each."""
+    parted = (re.sub(r"^(\D+(?=\d+$)|\d+(?=\D+$))", r"\1 ", word) for word in _telling(stem))
+    return tuple(" ".join(parted).split())
 
 
 def _tells(word: str) -> bool:
