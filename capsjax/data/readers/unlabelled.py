@@ -16,6 +16,7 @@ from capsjax.data.readers import arrays, columns, features, inline, paths, table
 from capsjax.data.readers.columns import Table
 from capsjax.data.readers.locating import Locator
 from capsjax.data.readers.options import Options
+from capsjax.data.readers.run_lengths import holds_runs
 from capsjax.errors import CapsjaxError
 
 
@@ -52,10 +53,11 @@ def read(path: epath.Path, kind: FileType, options: Options, is_text: bool) -> I
     if unused:
         warn(f"Passed over: {'; '.join(unused)}.")
     locator = Locator(kind, path.parent, epath.Path(os.getcwd()))
+    has_runs = holds_runs(path)  # a mask's run lengths would pass for a signal
     for name, rows, split in sheets:
         has_files = not is_text and options.layout != arrays.COLUMNS
         examples: Files | np.ndarray
-        if has_files and (start := _of_files(name, rows, locator, options)):
+        if has_files and (start := _of_files(name, rows, locator, options, has_runs)):
             found, column = start
             held, split = list[int](), split or split_within(path.stem) or "test"
             files = [
@@ -85,7 +87,7 @@ def _names_text(title: str, options: Options) -> bool:
 
 
 def _of_files(
-    name: str, rows: list[Row], locator: Locator, options: Options
+    name: str, rows: list[Row], locator: Locator, options: Options, has_runs: bool
 ) -> tuple[Table, int] | None:
     if all(len(row.cells) == 1 for row in rows):
         first = rows[0].cells[0]
@@ -93,7 +95,7 @@ def _of_files(
         found = Table(name, rows[0] if has_header else None, rows[has_header:])
         return (found, 0) if any(map(locator.find, found.cells(0, 50))) else None
     within = inline.find_start(name, rows, options)
-    if within and not inline.holds_text(*within, options):
+    if within and not has_runs and not inline.holds_text(*within, options):
         return None  # pixels or a signal, whose rows may be numbered as some files nearby are
     start = paths.find_start(name, rows, locator)
     return start and (table.tidied(start[0], least=start[1]), start[1])
