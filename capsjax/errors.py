@@ -19,7 +19,6 @@ EXTRAS = {
     "huggingface_hub": "backbones",
     "imagecodecs": "tiff",
     "nibabel": "medical",
-    "nrrd": "medical",
     "openpyxl": "tables",
     "pandas": "tables",
     "pillow_heif": "heif",
@@ -27,6 +26,7 @@ EXTRAS = {
     "pydicom": "medical",
     "safetensors": "backbones",
     "sentencepiece": "text",
+    "SimpleITK": "medical",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
     "tifffile": "tiff",
@@ -40,7 +40,7 @@ def import_extra(module: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        name = {"nrrd": "pynrrd", "sklearn": "scikit-learn"}.get(package, package)
+        name = {"sklearn": "scikit-learn"}.get(package, package)
         raise MissingExtra(
             f"{purpose} needs {name}. Run `pip install {name}`, or install capsjax with its "
             f"extra: pip install '.[{EXTRAS[package]}]'."

@@ -159,23 +159,27 @@ def each_readable(
 
 
 def resized(images: np.ndarray, shape: ImageShape, *, pads: bool) -> np.ndarray:
-    """Arrays `[N, H, W, C]` in another shape, which only 8-bit images can take."""
+    """Arrays `[N, H, W, C]` in another shape. All but bytes become float32."""
     if images.shape[1:] == shape:
         return images
     are_colours = {images.shape[3], shape[2]} <= {1, 3}
     has_the_channels = are_colours or images.shape[3] == shape[2]
-    if images.dtype != np.uint8 or images.shape[1] == 1 or not has_the_channels:
+    if images.shape[1] == 1 or not has_the_channels:
         raise CapsjaxError(
             f"The arrays are read as (H, W, C) = {images.shape[1:]}, but the model takes {shape}. "
-            "Only uint8 images can be resized, and signals, which have one row, cannot."
+            "Signals, which have one row, cannot be resized, and only greys and colours are "
+            "converted."
         )
-    if (needed := len(images) * math.prod(shape)) > spare_bytes():
+    if (
+        needed := len(images) * math.prod(shape) * (1 if images.dtype == np.uint8 else 4)
+    ) > spare_bytes():
         raise CapsjaxError(
             f"At {shape[0]}×{shape[1]}, these {len(images):,} arrays take {needed / 1e9:,.1f} GB, "
             "which this machine cannot spare. Pass a smaller --image_size, or fewer arrays."
         )
-    planes = images[..., 0] if images.shape[3] == 1 else images
-    pictures: Iterable[Picture] = (Image.fromarray(x) if are_colours else Bands(x) for x in planes)
+    pictures: Iterable[Picture] = map(Bands, images)
+    if are_colours and images.dtype == np.uint8:
+        pictures = map(Image.fromarray, images[..., 0] if images.shape[3] == 1 else images)
     return np.stack([fitted(padded(x, shape) if pads else x, shape) for x in pictures])
 
 

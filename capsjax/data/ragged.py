@@ -2,29 +2,12 @@
 
 import tempfile
 from collections.abc import Iterable
-from typing import Self
 
 import numpy as np
 
 from capsjax.data.examples import checksum_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.errors import CapsjaxError
-
-
-class Resampled(np.ndarray):
-    """A scan at a run's spacing, which knows the `own_sides` that its predicted mask must have."""
-
-    own_sides: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, values: np.ndarray, own_sides: tuple[int, ...]) -> Self:
-        """A view of `values`."""
-        view = values.view(cls)
-        view.own_sides = own_sides
-        return view
-
-    def __array_finalize__(self, source: object) -> None:
-        self.own_sides = getattr(source, "own_sides", ())
 
 
 def gathered(arrays: Iterable[np.ndarray], memory_mb: int) -> np.ndarray:

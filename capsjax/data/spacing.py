@@ -16,6 +16,15 @@ from capsjax.errors import CapsjaxError
 _SAME, _MOST_ZOOM = 0.01, 50
 
 
+class Scan(np.ndarray):
+    """A scan as a run reads it, which knows the `grid` of its file, for the sake of its mask."""
+
+    grid: Volume | None = None
+
+    def __array_finalize__(self, source: object) -> None:
+        self.grid = getattr(source, "grid", None)
+
+
 class Spacing(NamedTuple):
     """How scans are resampled. A volume that has no spacing is taken to have this one.
 
@@ -53,7 +62,7 @@ class Spacing(NamedTuple):
         words = " up to ".join(dict.fromkeys(map(in_words, (each.min(0), each.max(0)))))
         return cls(steps, () if keeps_size else tuple(field.tolist())), words
 
-    def applied(self, values: np.ndarray, scan: Volume, name: object) -> np.ndarray:
+    def applied(self, values: np.ndarray, scan: Volume) -> np.ndarray:
         """The upright `values` of a scan, resampled."""
         if not self.steps or not scan.steps:
             return values
@@ -63,8 +72,8 @@ class Spacing(NamedTuple):
         size = 8 * math.prod(map(max, sides, self.field or sides)) * values.shape[3]
         if size > spare_bytes() or max(*zooms, *1 / zooms) > _MOST_ZOOM:
             raise CapsjaxError(
-                f"{name} has voxels of {in_words(own)}. At the run's {in_words(self.steps)} its "
-                f"size would be {'×'.join(map(str, sides))}.\nMend its header, or train with "
+                f"{scan.name} has voxels of {in_words(own)}. At the run's {in_words(self.steps)} "
+                f"its size would be {'×'.join(map(str, sides))}.\nMend its header, or train with "
                 "another --spacing, or with --spacing=0 to resample nothing."
             )
         values = grids.resized(values, sides)

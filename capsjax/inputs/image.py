@@ -96,7 +96,7 @@ class ImageInput(Input):
             return super().conformed(examples)
         examples = self._as_its_files(examples, aloud=True)
         if not self.keeps_size:
-            examples = decoding.resized(examples, self.scale.image_shape, pads=self.resize == "pad")
+            examples = self._resized(examples, self.scale.image_shape)
         return super().conformed(examples)
 
     def checked(self, examples: np.ndarray) -> np.ndarray:
@@ -127,7 +127,7 @@ class ImageInput(Input):
             return self._decode_files(labelled, size, channels, config)
         height, width = size or inputs.shape[1:3]
         shape = (height, width, channels or inputs.shape[3])
-        resized = decoding.resized(inputs, shape, pads=self.resize == "pad")
+        resized = self._resized(inputs, shape)
         decoded = super().decode(dataclasses.replace(labelled, inputs=resized), config)
         resized_from = _sizes_in_words({inputs.shape[1:3]}, (height, width))
         return dataclasses.replace(decoded, facts={**decoded.facts, "resized_from": resized_from})
@@ -231,6 +231,12 @@ class ImageInput(Input):
         if self.bands or (count := self.scale.image_shape[2]) not in (1, 3):
             return BandReading(files, self.bands or [(0, 255)] * count, self.faintest)
         return Reading(files, self.framing, self.levels, self.faintest, markers=self.finds_markers)
+
+    def _resized(self, examples: np.ndarray, shape: decoding.ImageShape) -> np.ndarray:
+        """Gaps are filled first, as a marker would spread to the pixels beside it."""
+        if examples.shape[1:] == shape:
+            return examples
+        return decoding.resized(self._filled(examples), shape, pads=self.resize == "pad")
 
     def _in_proportion(self, files: Files, shape: decoding.ImageShape) -> Files:
         """They are padded as they are opened, so it holds for those that are streamed too."""

@@ -20,7 +20,7 @@ from capsjax.data.formats.parts import Channels, paths_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, FileType, Labelled
 from capsjax.data.own import OwnDataConfig
-from capsjax.data.spacing import Spacing, in_words
+from capsjax.data.spacing import Scan, Spacing, in_words
 from capsjax.errors import CapsjaxError
 from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.registry import fact
@@ -97,10 +97,11 @@ class VolumeInput(Input):
         return (0, 0, 0, self.scale.image_shape[-1])
 
     def read(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray]]:
-        for index, volume, sides in self._respaced(files, skip):
+        for index, volume in self._respaced(files, skip):
             prepared = self._prepared(volume, self.scale.image_shape[:3])
-            if self.keeps_size and sides != prepared.shape[:3]:
-                prepared = ragged.Resampled.of(prepared, sides)
+            if self.keeps_size and self._has_a_grid(item := files.items[index]):
+                prepared = prepared.view(Scan)
+                prepared.grid = volumes.read(paths_of(item)[0], self._how)
             yield index, prepared
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:
@@ -115,8 +116,8 @@ class VolumeInput(Input):
         _check_size(config.image_size)
         facts = self._spacing_facts(labelled)
         if isinstance(labelled.inputs, Files):
-            respaced = dataclasses.replace(self, **facts)._respaced
-            read = (x[:2] for x in respaced(labelled.inputs, config.skip_unreadable))
+            spaced = dataclasses.replace(self, **facts)
+            read = spaced._respaced(labelled.inputs, config.skip_unreadable)
             labelled = at_own_sizes(labelled, read, config.memory_mb).labelled
         found: Any = labelled.inputs
         scales_each = self._should_scale_each(found[labelled.where("train")])
@@ -220,7 +221,8 @@ class VolumeInput(Input):
 
     def _has_a_grid(self, item: object) -> bool:
         """A subclass's `open` gives values alone."""
-        return type(self).open is VolumeInput.open and bool(paths_of(item))
+        is_ours = type(self).open is VolumeInput.open
+        return is_ours and bool(paths_of(item)) and not self._how.is_plain
 
     def _spacing_facts(self, labelled: Labelled) -> dict[str, Any]:
         if len(self.spacing) not in (0, 1, 3):
@@ -228,24 +230,19 @@ class VolumeInput(Input):
         if not all(self.spacing):
             return {}
         items = getattr(labelled.only(labelled.where("train")).inputs, "items", ())
-        paths = [paths_of(x)[0] for x in items if self._has_a_grid(x) and not self._how.is_plain]
+        paths = [paths_of(x)[0] for x in items if self._has_a_grid(x)]
         spacing, words = Spacing.chosen(paths, self._how, (3 * self.spacing)[:3], self.keeps_size)
         return {**spacing._asdict(), "spacings": words}
 
-    def _respaced(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray, tuple]]:
-        """Each file's index, its values at the run's spacing, and the sides that it had."""
-        own: list[tuple] = []
+    def _respaced(self, files: Files, skip: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """Each file's index, and its values at the run's spacing."""
 
         def opened(item: Any) -> np.ndarray:
-            own.clear()
             if not self._has_a_grid(item):
                 return files.open(item)
-            values, scan = volumes.read_scan(item, self._how)
-            own.append(values.shape[:3])
-            return Spacing(self.steps, self.field).applied(values, scan, item)
+            return Spacing(self.steps, self.field).applied(*volumes.read_scan(item, self._how))
 
-        for index, volume in self._opened(Files(files.items, opened), skip, any_size=True):
-            yield index, volume, own[0] if own else volume.shape[:3]
+        return self._opened(Files(files.items, opened), skip, any_size=True)
 
     def _balanced(self, scaled: Array) -> Array:
         """Or else one change of brightness would be slight in CT, and swamp the PET beside it."""

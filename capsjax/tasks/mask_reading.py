@@ -1,26 +1,92 @@
-"""From masks to class numbers by a run's legend, with an account of the values that it lacks."""
+"""Reads the masks of some examples, and numbers their classes by a run's legend."""
 
 import collections
+import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from etils import epath
 
 from capsjax.console import counted, warn
-from capsjax.data.formats import masks
+from capsjax.data.formats import masks, volumes
+from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.formats.placing import frame_of
-from capsjax.data.labelled import listed
+from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
-from capsjax.tasks import blur
+from capsjax.tasks import blur, regions
 from capsjax.tasks.mask_values import FEWEST_GREYS, Legend, looks_blurred, void_among
 
 # An unknown value with this share of the foreground is a class, and no figure would be fair.
 _WHOLE_CLASS = 0.1
 
 
+@dataclasses.dataclass(frozen=True)
+class Masks:
+    """Those of some decoded examples.
+
+    Attributes:
+        source: how the run reads masks. Each example gives it a path.
+        threshold: the grey level above which a pixel is 255, and else 0.
+        region_names: if the masks have a channel for each region. A code then has a bit for each.
+    """
+
+    labelled: Labelled
+    source: masks.Source
+    threshold: int | None
+    region_names: Sequence[str]
+
+    def __iter__(self) -> Iterator[tuple[str, masks.Mask]]:
+        return self.at(range(len(self.labelled.labels)))
+
+    def at(self, places: Iterable[int]) -> Iterator[tuple[str, masks.Mask]]:
+        """Each mask after its name. It must fit its example."""
+        for index in places:
+            name, label, pixels, source = self._parts(index)
+            if self.region_names:
+                codes = regions.codes_of(name, self._layers(index), self.region_names)
+                mask = masks.Mask(codes)
+            else:
+                mask = masks.read(label, pixels, source)
+            if mask.codes.shape != pixels.shape[:-1] and not mask.placing:
+                own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, pixels.shape[:-1]))
+                raise CapsjaxError(
+                    f"{name} has the size {own}, but {self.labelled.name_of(index)} has {other}."
+                )
+            if self.threshold is not None and not (self.region_names or mask.is_boolean):
+                is_above = masks.channels(mask.codes).max(-1) > self.threshold
+                mask = masks.Mask(255 * is_above, placing=mask.placing)
+            yield name, mask
+
+    def regions_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The regions that these masks have a channel each for, given the data's own `names`."""
+        labels, pixels = self.labelled.labels, self._parts(0)[2]
+        if pixels.ndim != 4 or any(isinstance(label, Drawn) for label in labels):
+            return ()
+        return regions.regions_of(map(self._layers, range(len(labels))), names)
+
+    def _layers(self, index: int) -> volumes.Layers:
+        name, label, pixels, source = self._parts(index)
+        if isinstance(label, Drawn):
+            raise CapsjaxError(f"{name} must be one file, with a channel for each region.")
+        return volumes.read_mask(label, pixels.shape[:3], source.path, source.how)
+
+    def _parts(self, index: int) -> tuple[str, Any, np.ndarray, masks.Source]:
+        """A mask's name and its label, and its example's pixels and source."""
+        labelled: Any = self.labelled
+        label = labelled.labels[index]
+        if not isinstance(label, epath.Path | np.ndarray | Drawn):
+            raise CapsjaxError("Segmentation needs masks, such as a folder masks/ beside images/.")
+        name = str(label) if paths_of(label) else f"the mask of example {index}"
+        paths = paths_of(labelled.sources[index]) if labelled.sources else ()
+        source = self.source._replace(path=paths[0] if paths else None)
+        return name, label, labelled.inputs[index], source
+
+
 class Reader:
-    """Reads the masks of one split. A mask's numbers never depend on the other masks.
+    """Numbers the masks of one split, each by itself, and accounts for values that are no class.
 
     Args:
         legend: the run's.
@@ -56,6 +122,9 @@ class Reader:
         return placing.applied(classes, frame)
 
     def _classes(self, name: str, mask: masks.Mask) -> np.ndarray:
+        if mask.is_boolean and len(self._legend.codes) == 2:  # false and true, whatever they were
+            numbers = np.array([self._numbers[x] for x in sorted(self._legend.codes)], np.uint8)
+            return numbers[mask.codes]
         found, places, counts = np.unique(mask.codes, return_inverse=True, return_counts=True)
         pixels = dict(zip(found.tolist(), counts.tolist(), strict=True))
         places, legend = places.reshape(mask.codes.shape), self._legend

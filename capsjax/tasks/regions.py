@@ -6,53 +6,21 @@ figures and the predicted masks are of the regions.
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 
 from capsjax.console import counted, warn
-from capsjax.data.formats import grids, volumes
+from capsjax.data.formats.volumes import Layers
 from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
 
 MOST_REGIONS = 52  # a bit each, in a code that survives as a float
 
 
-class Layers(NamedTuple):
-    """One mask, `[D, H, W, C]`, with what a `Volume` knows of its file."""
-
-    name: str
-    values: np.ndarray
-    segments: dict[str, tuple[int, int]]
-    is_colour: bool
-
-
-def layers_of(
-    label: object, name: str, sides: tuple[int, ...], scan: epath.Path | None, how: volumes.How
-) -> Layers | None:
-    """A file or an array as the mask of a volume with these `sides`, from the file `scan`."""
-    scan = scan if scan and volumes.is_volume(scan, how) else None
-    if isinstance(label, epath.Path):
-        values, about = volumes.read_mask(label, sides, scan, how), volumes.read(label, how)
-        return Layers(name, values, about.segments, about.is_colour)
-    if not isinstance(label, np.ndarray) or label.ndim not in (3, 4):
-        return None
-    values = label if label.ndim > 3 else label[..., None]
-    if scan and (own := volumes.read(scan, how)).in_upright_order(own.sides) == values.shape[:3]:
-        values = grids.resized_mask(values, sides)
-    if values.shape[:3] != sides:
-        return None
-    return Layers(name, values, {}, is_colour=values.shape[3] == 3 and values.max() > 1)
-
-
-def regions_of(masks: Iterable[Layers | None], names: Sequence[str]) -> tuple[str, ...]:
+def regions_of(masks: Iterable[Layers], names: Sequence[str]) -> tuple[str, ...]:
     """The names of the regions, or none if these masks give each voxel one class."""
     named, channels, are_regions = dict[str, tuple[int, int]](), 0, False
-    for mask in masks:
-        if not mask:
-            return ()
-        _, values, segments, is_colour = mask
+    for values, segments, is_colour in masks:
         if segments:  # Slicer numbers the segments of each file in the order of their making
             is_renumbered = any(named.setdefault(k, x) != x for k, x in segments.items())
             are_regions |= is_renumbered or values.shape[3] > 1
@@ -73,22 +41,22 @@ def regions_of(masks: Iterable[Layers | None], names: Sequence[str]) -> tuple[st
     return found
 
 
-def codes_of(mask: Layers, regions: Sequence[str]) -> np.ndarray:
+def codes_of(name: str, mask: Layers, regions: Sequence[str]) -> np.ndarray:
     """For each voxel, a bit for each region that it lies in."""
     values, segments = mask.values, mask.segments
     if unknown := segments.keys() - {*regions}:
-        raise CapsjaxError(f"{mask.name} has the segment '{min(unknown)}', which the run lacks.")
+        raise CapsjaxError(f"{name} has the segment '{min(unknown)}', which the run lacks.")
     if not segments and (values.shape[3] != len(regions) or not _are_switches(values)):
         raise CapsjaxError(
-            f"{mask.name} must have a channel of ones and zeros for each of {len(regions)} "
+            f"{name} must have a channel of ones and zeros for each of {len(regions)} "
             f"regions, but has {counted(values.shape[3], 'channel')}, valued up to {values.max()}."
         )
     codes = np.zeros(values.shape[:3], np.int64)
-    for bit, name in enumerate(regions):
+    for bit, region in enumerate(regions):
         if not segments:
             codes[values[..., bit] != 0] |= 1 << bit
-        elif name in segments:
-            codes[values[..., segments[name][0]] == segments[name][1]] |= 1 << bit
+        elif region in segments:
+            codes[values[..., segments[region][0]] == segments[region][1]] |= 1 << bit
     return codes
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -15,8 +15,9 @@ from capsjax.config import Settings, option
 from capsjax.data import AugmentationConfig, Dataset, Examples, ragged
 from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
-from capsjax.data.formats import grids, masks, volumes
-from capsjax.data.formats.parts import Drawn, paths_of
+from capsjax.data.formats import masks, volumes
+from capsjax.data.formats.deep import stretched
+from capsjax.data.formats.parts import paths_of
 from capsjax.data.formats.placing import SHOWN, STORED
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED, Patches, stitched
@@ -28,7 +29,7 @@ from capsjax.registry import fact
 from capsjax.tasks import regions
 from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind, TaskSpec
 from capsjax.tasks.classification import class_weights_of
-from capsjax.tasks.mask_reading import Reader
+from capsjax.tasks.mask_reading import Masks, Reader
 from capsjax.tasks.mask_values import Legend, Wishes, legend_of
 
 _MULTIPLE = 2**LEVELS
@@ -53,6 +54,7 @@ class SegmentationTask(TaskKind):
     Attributes:
         codes, palette, void, is_blurred, has_objects, frame: as in a `Legend` of the masks.
         plain_masks: whether a mask's file is only the colours that Pillow gives, with no alpha.
+        are_boolean: whether the masks were arrays of true and false.
         class_weights: of each class's pixels in the cross-entropy. Dice weighs classes alike.
         patch: the sides of a patch.
         region_names: if the masks have a channel for each region. A code then has a bit for each.
@@ -86,43 +88,35 @@ class SegmentationTask(TaskKind):
     has_objects: bool = fact(False)
     frame: str | None = fact(None)
     plain_masks: bool = fact(False)
+    are_boolean: bool = fact(False)
     class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     patch: tuple[int, ...] = fact(())
     region_names: tuple[str, ...] = fact(())
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
-        patch = self._patch(train.inputs)
-        if not (self._how.is_plain or self.mask_values):
-            layers = (self._layers(train, k) for k in range(len(train.labels)))
-            if names := regions.regions_of(layers, self.class_names):
-                return dataclasses.replace(self, region_names=names, patch=patch)._with_classes(
-                    train
-                )
-        legend = legend_of(
-            lambda places: self._masks(train, places),
-            len(train.labels),
-            Wishes(self.mask_values, self._ignored, self.background, len(self.class_names)),
-        )
+        are_boolean = all(getattr(label, "dtype", None) == np.bool_ for label in train.labels)
+        task = dataclasses.replace(self, patch=self._patch(train.inputs), are_boolean=are_boolean)
+        may_have_regions = not (self._how.is_plain or self.mask_values)
+        if may_have_regions and (names := self._masks(train).regions_among(self.class_names)):
+            return dataclasses.replace(task, region_names=names)._with_classes(train)
+        wishes = Wishes(self.mask_values, self._ignored, self.background, len(self.class_names))
+        legend = legend_of(self._masks(train).at, len(train.labels), wishes)
         titles = legend.names(legend.codes)
         if self.class_names and all(x.isdigit() and int(x) < len(self.class_names) for x in titles):
             titles = [self.class_names[int(title)] for title in titles]
-        facts: Any = {**legend._asdict(), "patch": patch}
-        return dataclasses.replace(self, class_names=tuple(titles), **facts)
+        return dataclasses.replace(task, class_names=tuple(titles), **legend._asdict())
 
     def targets(self, labelled: Labelled) -> np.ndarray:
         if self.region_names:
-            each, table = self._masks(labelled, range(len(labelled.splits))), self._members
-            return ragged.gathered(
-                (regions.numbered(x, y.codes, table) for x, y in each), _MASKS_MB
-            )
+            table = self._members
+            numbered = (regions.numbered(x, y.codes, table) for x, y in self._masks(labelled))
+            return ragged.gathered(numbered, _MASKS_MB)
         readers = {
             split: Reader(self._legend, self._ignored, bool(self.mask_values))
             for split in dict.fromkeys(labelled.splits)
         }
-        found = zip(
-            labelled.splits, self._masks(labelled, range(len(labelled.splits))), strict=True
-        )
+        found = zip(labelled.splits, self._masks(labelled), strict=True)
         targets = ragged.gathered((readers[x].numbered(*each) for x, each in found), _MASKS_MB)
         for reader in readers.values():
             reader.account_for_strays()
@@ -229,7 +223,7 @@ class SegmentationTask(TaskKind):
     def segmented(
         self, input: Input, examples: Any, forward: Callable[[np.ndarray], Predictions]
     ) -> Predictions:
-        """For each example of any size, its `classes`, and its `mask` in the user's values."""
+        """For each example of any size: its `classes`, its `mask`, and a scan's `grid`."""
         classes = [
             stitched(
                 input.checked(np.asarray(x)[None])[0],
@@ -239,11 +233,23 @@ class SegmentationTask(TaskKind):
             )
             for x in examples
         ]
-        sides = (getattr(x, "own_sides", ()) for x in examples)
-        classes, values = list(map(grids.resized_mask, classes, sides)), self._values
-        found = {"classes": classes, "mask": [values[each] for each in classes]}
-        is_even = len({each.shape for each in classes}) == 1
-        return {k: np.stack(x) if is_even else np.fromiter(x, object) for k, x in found.items()}
+        grids = [getattr(x, "grid", None) for x in examples]
+        sides = [x.in_upright_order(x.sides) if x else () for x in grids]
+        classes, values = list(map(stretched, classes, sides)), self._values
+        found = {"classes": _stacked(classes), "mask": _stacked([values[x] for x in classes])}
+        return found | {"grid": np.fromiter(grids, object)}
+
+    def answers(self, predictions: Predictions) -> Predictions:
+        """As the user's own masks are: of their type, and with the axes of a scan's file."""
+        is_boolean = self.are_boolean and self._values.max() <= 1  # not a plane for each class
+        found: dict[str, list] = {"classes": [], "mask": []}
+        for classes, mask, grid in zip(
+            *map(predictions.__getitem__, (*found, "grid")), strict=True
+        ):
+            mask = mask > 0 if is_boolean else mask
+            found["classes"].append(grid.in_own_order(classes) if grid else classes)
+            found["mask"].append(grid.in_own_order(mask) if grid else mask)
+        return {name: _stacked(each) for name, each in found.items()}
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         counts = np.bincount(prediction["classes"].ravel(), minlength=self.capsules)
@@ -255,7 +261,7 @@ class SegmentationTask(TaskKind):
         """The suffix and the bytes of one example's mask, given the example's file."""
         if source and len(self.patch) == 3:
             return volumes.encoded_like(prediction["mask"], source, self._how, self.region_names)
-        return masks.encoded(prediction["mask"], len(self.patch), self.palette, source, self.frame)
+        return masks.encoded(prediction["mask"], self.palette, source, self.frame)
 
     def export_notes(self) -> dict[str, Any]:
         values = self._values.tolist()
@@ -286,47 +292,14 @@ class SegmentationTask(TaskKind):
         return masks.values_of(self.codes, self.palette)
 
     def _with_classes(self, train: Labelled) -> Self:
-        found = self._masks(train, range(len(train.labels)))
-        task = dataclasses.replace(self, codes=regions.classes_of(x.codes for _, x in found))
+        codes = regions.classes_of(mask.codes for _, mask in self._masks(train))
+        task = dataclasses.replace(self, codes=codes)
         titles = ("+".join(np.compress(row, self.region_names)) or "none" for row in task._values)
         return dataclasses.replace(task, class_names=tuple(titles))
 
-    def _layers(self, labelled: Labelled, index: int) -> regions.Layers | None:
-        label, sides = labelled.labels[index], labelled.inputs[index].shape[:-1]  # type: ignore[index]
-        scan = next(iter(paths_of(labelled.sources[index])), None) if labelled.sources else None
-        name = str(label) if paths_of(label) else f"the mask of example {index}"
-        return regions.layers_of(label, name, sides, scan, self._how) if len(sides) == 3 else None
-
-    def _masks(self, labelled: Labelled, places: Iterable[int]) -> Iterator[tuple[str, masks.Mask]]:
-        """Each mask after its name. It must have the size of its example."""
-        examples: Any = labelled.inputs
-        for index in places:
-            label, example = labelled.labels[index], examples[index]
-            if not isinstance(label, epath.Path | np.ndarray | Drawn):
-                raise CapsjaxError(
-                    "Segmentation needs masks, such as a folder masks/ beside images/."
-                )
-            name = str(label) if paths_of(label) else f"the mask of example {index}"
-            if layers := self._layers(labelled, index):
-                label = (
-                    regions.codes_of(layers, self.region_names)
-                    if self.region_names
-                    else layers.values
-                )
-            source = labelled.sources[index] if labelled.sources else None
-            path = next(iter(paths_of(source)), None)
-            mask = masks.read(
-                label, example, path, frame=self.mask_frame, is_plain=self.plain_masks
-            )
-            if mask.codes.shape != example.shape[:-1] and not mask.placing:
-                own, other = ("×".join(map(str, x)) for x in (mask.codes.shape, example.shape[:-1]))
-                raise CapsjaxError(
-                    f"{name} has the size {own}, but {labelled.name_of(index)} has {other}."
-                )
-            if self.mask_threshold is not None and not self.region_names:
-                is_above = masks.channels(mask.codes).max(-1) > self.mask_threshold
-                mask = masks.Mask(255 * is_above, placing=mask.placing)
-            yield name, mask
+    def _masks(self, labelled: Labelled) -> Masks:
+        source = masks.Source(None, self._how, self.mask_frame, self.plain_masks)
+        return Masks(labelled, source, self.mask_threshold, self.region_names)
 
     def _patch(self, examples: Any) -> tuple[int, ...]:
         sides = ragged.usual_sides(examples)
@@ -376,6 +349,11 @@ class SegmentationTask(TaskKind):
         is_scored = np.array([name not in self._ignored for name in self._legend.names(self.codes)])
         counts = jnp.stack([x.sum(2) for x in (predicted & true, predicted, true)], 1)
         return counts if is_scored.all() else counts * is_scored[None, None]
+
+
+def _stacked(each: Sequence[np.ndarray]) -> np.ndarray:
+    """An array of arrays, if their sizes differ."""
+    return np.stack(each) if len({x.shape for x in each}) == 1 else np.fromiter(each, object)
 
 
 def _pixels_of_each(examples: Examples) -> np.ndarray:

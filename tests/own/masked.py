@@ -53,4 +53,6 @@ def pairs_of(folder, found):
 
 def codes_of(found, index=0, sides=SIDES):
     example = paths_of(found.labelled.inputs.items[index])[0]
-    return masks.read(found.labelled.labels[index], np.zeros((*sides, 1)), example).codes
+    return masks.read(
+        found.labelled.labels[index], np.zeros((*sides, 1)), masks.Source(example)
+    ).codes

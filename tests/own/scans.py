@@ -63,7 +63,7 @@ def upright(path, **how):
 
 def mask_of(path, scan, **how):
     sides = upright(scan, **how).shape[:3]
-    return volumes.read_mask(epath.Path(path), sides, scan, volumes.How(**how))[..., 0]
+    return volumes.read_mask(epath.Path(path), sides, scan, volumes.How(**how)).values[..., 0]
 
 
 def dice(one, other):

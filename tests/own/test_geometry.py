@@ -3,7 +3,6 @@
 import json
 
 import nibabel
-import nrrd
 import numpy as np
 import pytest
 import SimpleITK
@@ -17,7 +16,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference.batches import read_batches
 from capsjax.inputs import VolumeInput
 from capsjax.storage.migration import migrated
-from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, place, save, upright
+from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, save, upright
 from tests.tasks.commands import result_of, rows_of, succeed
 
 FORMATS = ("nii.gz", "nii", "nrrd", "nhdr", "mha", "mhd")
@@ -182,12 +181,12 @@ def test_slicers_segments_are_told_by_their_names(tmp_path):
     inner = ball(radius=3)
     for k, names in enumerate((("core", "rim"), ("rim", "core"))):
         save(tmp_path / f"images/{k}.nrrd", noisy(ball(), k))
-        header = nrrd.read_header(str(tmp_path / f"images/{k}.nrrd"))
-        for n, name in enumerate(names):
-            fields = {"Name": name, "Layer": 0, "LabelValue": n + 1}
-            header |= {f"Segment{n}_{key}": x for key, x in fields.items()}
         values = ball() * np.where(inner, 1 + k, 2 - k).astype("u1")
-        nrrd.write(str(place(tmp_path / f"masks/{k}.seg.nrrd")), values, header)
+        image = SimpleITK.ReadImage(path := str(save(tmp_path / f"masks/{k}.seg.nrrd", values)))
+        for n, name in enumerate(names):
+            for key, value in {"Name": name, "Layer": 0, "LabelValue": n + 1}.items():
+                image.SetMetaData(f"Segment{n}_{key}", str(value))
+        SimpleITK.WriteImage(image, path)
     data = load(tmp_path)
     assert data.kind.region_names == ("core", "rim")
     np.testing.assert_array_equal(*data.dataset.train.masks)
@@ -219,7 +218,7 @@ def test_regions_in_scans_of_mixed_spacing_are_learnt_and_written_back(command, 
     np.testing.assert_allclose(mask.affine, TURNED)
     assert mask.shape == (*SIDES, 2) and int(row["pixels_of_2"]) == mask.get_fdata()[..., 1].sum()
     np.testing.assert_array_equal(
-        capsjax.load("run").predict("d/images/5.nii")["mask"][0], upright(row["mask"])
+        capsjax.load("run").predict("d/images/5.nii")["mask"][0], mask.get_fdata()
     )
 
 

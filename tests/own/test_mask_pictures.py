@@ -133,7 +133,7 @@ def test_a_mask_may_be_in_the_alpha_channel(tmp_path, form):
 
 def test_a_plain_mask_is_only_its_colours(tmp_path):
     path = as_path(write_files(tmp_path, {"a.png": encoded(ALPHAS["white"](SHAPES[1]))}) / "a.png")
-    assert (masks.read(path, np.zeros((24, 24, 1)), is_plain=True).codes == 255).all()
+    assert (masks.read(path, np.zeros((24, 24, 1)), masks.Source(is_plain=True)).codes == 255).all()
 
 
 def tagged(shown, orientation):
@@ -198,7 +198,7 @@ def test_the_mask_of_a_geotiff_lies_on_the_same_ground(tmp_path):
     tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0))]
     tags += [(34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633))]
     write_files(tmp_path, {"a.tif": tiff(np.zeros((24, 24, 4), "u2"), extratags=tags)})
-    suffix, data = masks.encoded(SHAPES[1], 2, (), as_path(tmp_path / "a.tif"))
+    suffix, data = masks.encoded(SHAPES[1], (), as_path(tmp_path / "a.tif"))
     page = tifffile.TiffFile(io.BytesIO(data)).pages[0]
     assert (suffix, [page.tags[x[0]].value for x in tags]) == (".tif", [x[3] for x in tags])
     np.testing.assert_array_equal(page.asarray(), SHAPES[1])

@@ -86,14 +86,25 @@ def test_uneven_slices_are_put_on_an_even_grid(tmp_path, heights):
     np.testing.assert_allclose(values[:, 0, 0, 0], np.arange(0, 10 * heights[-1] + 1, 25))
 
 
-def test_a_tilted_series_is_set_square_with_its_mask(tmp_path):
+def test_a_tilted_series_keeps_its_shear_and_meets_its_mask(tmp_path):
     rod = np.zeros((5, 8, 6), "u1")
     rod[range(5), range(6, 1, -1), 2] = 1
     folder = save_slices(tmp_path / "scan", [slice_of(x, (0, k, 3 * k)) for k, x in enumerate(rod)])
-    values = upright(folder)[..., 0]
-    assert values.sum(0).max() == values.sum() == 5
-    for affine in (None, np.diag([-1, -1, 3.16, 1])):
-        assert dice(mask_of(save(tmp_path / "mask.nii", rod.T, affine), folder), values) == 1
+    values, upright_rod = upright(folder)[..., 0], np.zeros((6, 12, 5), "u1")
+    upright_rod[2, 6] = 1
+    for mask, affine in [(rod.T, None), (rod.T, [-1, -1, 3.16, 1]), (upright_rod, [-1, -1, 3, 1])]:
+        path = save(tmp_path / "mask.nii", mask, affine and np.diag(affine))
+        assert dice(mask_of(path, folder), values) == 1
+    (path := tmp_path / "a.nii.gz").write_bytes(volumes.encoded_like(values, folder)[1])
+    assert nibabel.load(path).affine[:3, 2].tolist() == [0, -1, 3]
+    scan = SimpleITK.ReadImage([str(folder / f"IM{k}") for k in range(5)])
+    assert SimpleITK.ReadImage(str(path)).IsSameImageGeometryAs(scan, 1e-4)
+
+
+def test_slices_that_lie_on_no_grid_are_refused(tmp_path):
+    headers = [slice_of(x, (3 * (k == 2), 0, k)) for k, x in enumerate(VALUES)]
+    with pytest.raises(CapsjaxError, match="shifted against each other"):
+        upright(save_slices(tmp_path, headers))
 
 
 def test_of_several_series_the_scan_is_read_or_the_flag_chooses(tmp_path, capsys):

@@ -108,9 +108,15 @@ def in_proportion(sides: Sequence[int], others: Sequence[int]) -> bool:
 
 
 def stretched(values: np.ndarray, sides: Sequence[int]) -> np.ndarray:
-    """`[H, W, ...]` with these sides. Each pixel takes the nearest, so no new value arises."""
-    pairs = zip(values.shape, sides, strict=False)
-    return values[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in pairs))]
+    """With these as their first sides. Each pixel takes the nearest, so no new value arises.
+
+    >>> stretched(np.array([0, 7]), [6]).tolist()
+    [0, 0, 0, 7, 7, 7]
+    """
+    for axis, (own, side) in enumerate(zip(values.shape, sides, strict=False)):
+        if own != side:
+            values = values.take((2 * np.arange(side) + 1) * own // (2 * side), axis)
+    return values
 
 
 def depth_of(dtype: np.dtype) -> str:

@@ -14,7 +14,7 @@ from etils import epath
 from PIL import ExifTags, Image
 
 from capsjax.data.formats import deep, images, npz, rasters, volumes
-from capsjax.data.formats.parts import Drawn
+from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.formats.placing import STORED, Placing, placing_of
 from capsjax.data.formats.raw import contents, explaining
 from capsjax.errors import CapsjaxError
@@ -29,6 +29,7 @@ class Mask(NamedTuple):
     Attributes:
         placing: how it lies on its example, unless that is pixel for pixel.
         pixels: its example.
+        is_boolean: whether it was an array of true and false.
     """
 
     codes: np.ndarray
@@ -36,48 +37,60 @@ class Mask(NamedTuple):
     is_jpeg: bool = False
     placing: Placing | None = None
     pixels: np.ndarray | None = None
+    is_boolean: bool = False
+
+
+class Source(NamedTuple):
+    """An example's file, if it has one, and how the run reads its masks.
+
+    Attributes:
+        frame: as for `placing_of`.
+        is_plain: whether a mask's picture is only the colours that Pillow gives.
+    """
+
+    path: epath.Path | None = None
+    how: volumes.How = volumes.How()
+    frame: str | None = None
+    is_plain: bool = False
+
+    def __str__(self) -> str:
+        return str(self.path or "its example")
+
+
+_NO_FILE = Source()
 
 
 def read(
-    label: epath.Path | np.ndarray | Drawn,
-    pixels: np.ndarray,
-    example: epath.Path | None = None,
-    *,
-    frame: str | None = None,
-    is_plain: bool = False,
+    label: epath.Path | np.ndarray | Drawn, pixels: np.ndarray, source: Source = _NO_FILE
 ) -> Mask:
-    """The mask of the example with these `pixels`, which is in the file `example`.
-
-    `frame` is as for `placing_of`. A file that `is_plain` is only the colours that Pillow gives.
-    """
-    mask = _as_shown(label, pixels, example, is_plain)._replace(pixels=pixels)
-    if isinstance(label, Drawn) or (mask.codes.ndim, pixels.ndim) != (2, 3):
+    """The mask of the example with these `pixels`."""
+    mask = _as_shown(label, pixels, source)._replace(pixels=pixels)
+    if isinstance(label, np.ndarray) and label.dtype == bool and label.size == mask.codes.size:
+        mask = mask._replace(is_boolean=True)
+    if (mask.codes.ndim, pixels.ndim) != (2, 3):
         return mask
     own, other = (
-        images.orientation_of(x) if isinstance(x, epath.Path) else 1 for x in (label, example)
+        images.orientation_of(x[0]) if x else 1 for x in map(paths_of, (label, source.path))
     )
-    return mask._replace(placing=placing_of(mask.codes, pixels, (own, other), frame))
+    return mask._replace(placing=placing_of(mask.codes, pixels, (own, other), source.frame))
 
 
-def _as_shown(
-    label: epath.Path | np.ndarray | Drawn,
-    pixels: np.ndarray,
-    example: epath.Path | None,
-    is_plain: bool,
-) -> Mask:
-    sides = pixels.ndim - 1
+def _as_shown(label: epath.Path | np.ndarray | Drawn, pixels: np.ndarray, source: Source) -> Mask:
     if isinstance(label, Drawn):
-        return Mask(label.codes(pixels, example))
-    if isinstance(label, np.ndarray):
-        if (sides, label.shape[2:], label.dtype) == (2, (4,), np.uint8) and label.max() > 1:
-            return Mask(_through_alpha(label, "an array of labels"))
-        return Mask(_codes(label, sides, "an array of labels"))
+        return Mask(label.codes(pixels, source))
+    sides, name = pixels.ndim - 1, "an array of labels" if isinstance(label, np.ndarray) else label
     if sides == 3:
-        return Mask(_codes(volumes.read_mask(label, pixels.shape[:3], example), sides, label))
-    if label.suffix.lower() == ".npy":
-        return Mask(_codes(npz.read_arrays(label)[npz.UNNAMED], sides, label))
-    with explaining(f"the mask {label}"):
-        return _of_a_picture(contents(label), label, is_plain)
+        values = volumes.read_mask(label, pixels.shape[:3], source.path, source.how).values
+    elif isinstance(label, np.ndarray):
+        if (label.shape[2:], label.dtype) == ((4,), np.uint8) and label.max() > 1:
+            return Mask(_through_alpha(label, name))
+        values = label
+    elif label.suffix.lower() == ".npy":
+        values = npz.read_arrays(label)[npz.UNNAMED]
+    else:
+        with explaining(f"the mask {label}"):
+            return _of_a_picture(contents(label), label, source.is_plain)
+    return Mask(_codes(values, sides, name))
 
 
 def name_of(code: float, palette: Sequence[int] = ()) -> str:
@@ -132,19 +145,13 @@ def values_of(codes: Sequence[float], palette: Sequence[int] = ()) -> np.ndarray
 
 
 def encoded(
-    values: np.ndarray,
-    sides: int,
-    palette: Sequence[int],
-    source: epath.Path | None,
-    frame: str | None = None,
+    values: np.ndarray, palette: Sequence[int], source: epath.Path | None, frame: str | None = None
 ) -> tuple[str, bytes]:
-    """The suffix and the bytes of a mask's file, in a format that suits its example's `source`.
+    """The suffix and the bytes of a mask's file, in a format that suits its picture's `source`.
 
     In the `frame` of stored pixels, it has those and the EXIF orientation of its photograph.
     """
     buffer = io.BytesIO()
-    if source and sides == 3:
-        return volumes.encoded_like(values, source)
     if not source or source.suffix.lower() == ".npy":
         np.save(buffer, values)
         return ".npy", buffer.getvalue()

@@ -36,6 +36,7 @@ def read(path: epath.Path) -> Volume:
 
     affine = header.get_best_affine()
     return Volume(
+        path,
         (*sides[:3], len(colours) if colours else int(np.prod(sides[3:], dtype=object))),
         load,
         affine,
@@ -58,7 +59,9 @@ def encoded(values: np.ndarray, like: Volume, is_packed: bool = True) -> bytes:
         values if values.shape[3] > 1 else values[..., 0], affine, like.header, dtype=values.dtype
     )
     if like.header is None:  # some viewers read one affine, and some the other
-        image.set_qform(affine, "scanner")
+        square, shear = np.linalg.qr(affine[:3, :3])  # ITK sets a tilted series square like this
+        axes = square.T * np.c_[np.sign(shear.diagonal()) * grids.steps_of(affine)]
+        image.set_qform(grids.affine_of(axes, affine[:3, 3]), "scanner")
         image.set_sform(affine, "scanner")
         image.header.set_xyzt_units("mm")
     image.header["cal_min"] = image.header["cal_max"] = 0  # a viewer's window for the scan

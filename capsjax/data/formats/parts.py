@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -27,8 +28,8 @@ class Drawn(abc.ABC):
     paths: tuple[epath.Path, ...]
 
     @abc.abstractmethod
-    def codes(self, pixels: np.ndarray, example: epath.Path | None) -> np.ndarray:
-        """Each pixel's number, for the example with these `pixels` that is in this file."""
+    def codes(self, pixels: np.ndarray, example: Any) -> np.ndarray:
+        """Each pixel's number, for the example with these `pixels` and this `masks.Source`."""
 
     def __str__(self) -> str:
         return str(self.paths[0])

@@ -7,13 +7,12 @@ import re
 from collections.abc import Mapping
 from typing import IO, Any
 
-import numpy as np
 from etils import epath
 from PIL import Image, TiffImagePlugin
 
+from capsjax.data.formats import stacks
 from capsjax.data.formats.deep import Bands, DeepPicture, oriented
 from capsjax.data.formats.raw import check_room
-from capsjax.errors import import_extra
 
 Tags = Mapping[int, Any]
 PAGES = "capsjax_pages"
@@ -25,7 +24,7 @@ _SAMPLES, _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT, _NO_DATA = 277, 284, 338, 339
 _GEOGRAPHY = (33550, 33922, 34264, 34735, 34736, 34737)
 _COLOURS = {2: 3, 5: 4, 6: 3, 8: 3}  # by the photometric: RGB, CMYK, YCbCr and Lab
 _ALPHAS = ((1,), (2,))
-_USUAL_COMPRESSIONS, _BUILT_IN_COMPRESSIONS = {*range(1, 9), 32773, 32946}, {1, 8, 32773, 32946}
+_USUAL_COMPRESSIONS = {*range(1, 9), 32773, 32946}
 _DEEP_GREYS = {(12, 1), (16, 1), (16, 2), (32, 2), (32, 3)}  # the bits and their format
 # How ImageJ, OME and tifffile say that further pages may be channels.
 _HAS_AXES = re.compile(r'\bchannels=(?!1\b)|\bSizeC="(?!1")|^\{"shape": \[\d+, \d+, ')
@@ -64,29 +63,23 @@ def is_beyond_pillow(data: bytes) -> bool:
 
 def read(data: bytes, name: Any, most_pixels: int) -> DeepPicture:
     """Upright, by the file's own axes. Of slices or times, it is the first."""
-    with import_extra("tifffile", f"Reading {name}").TiffFile(io.BytesIO(data)) as file:
-        series = file.series[0]
-        page, axes, shape = series.keyframe, series.axes, series.shape
-        if axes == "QYX" and min(shape) <= _MOST_UNNAMED_BANDS:  # an array, saved as it was
-            axes = "YXC" if shape[2] == min(shape) else "CYX"
-        height, width = (shape[axes.index(axis)] for axis in "YX")
-        if height * width > most_pixels:
+    with stacks.opened(io.BytesIO(data)) as file:
+        layout, page = stacks.layout_of(file), file.series[0].keyframe
+        if layout.axes == "QYX" and min(layout.shape) <= _MOST_UNNAMED_BANDS:  # a bare array
+            layout = layout._replace(axes="YXC" if layout.shape[2] == min(layout.shape) else "CYX")
+        if math.prod(layout.as_volume[1:3]) > most_pixels:
             raise Image.DecompressionBombError(f"it has more than {most_pixels:,} pixels")
-        check_room(name, math.prod(shape) * series.dtype.itemsize, 0)
-        if page.compression not in _BUILT_IN_COMPRESSIONS or page.predictor > 2:
-            import_extra("imagecodecs", f"Reading {name}")
-        stack = series.asarray()
+        check_room(name, math.prod(layout.shape) * page.dtype.itemsize, 0)
+        stack = layout.values_in(file)
         tags = {code: page.tags.valueof(code) for code in (_ORIENTATION, _NO_DATA)}
         has_alpha = tuple(page.extrasamples) in _ALPHAS or (
             (page.photometric, page.samplesperpixel, page.extrasamples) == (2, 4, ())
         )
     if stack.dtype.kind not in "biuf":
         raise ValueError(f"it holds {stack.dtype} values")
-    plane = stack[tuple(slice(None) if axis in "YXCSE" else slice(1) for axis in axes)]
-    values = np.moveaxis(plane, [axes.index(axis) for axis in "YX"], (0, 1))
-    values = oriented(values.reshape(height, width, -1), tags[_ORIENTATION] or 1)
+    values = oriented(stack[0], tags[_ORIENTATION] or 1)
     values = values.astype({"bool": "u1", "float16": "f4"}.get(stack.dtype.name, stack.dtype.name))
-    facts: Any = {"info": {PAGES: stack.size // plane.size}, "no_data": no_data_of(tags)}
+    facts: Any = {"info": {PAGES: len(stack)}, "no_data": no_data_of(tags)}
     if values.shape[2] == 1:
         return DeepPicture(values[..., 0], **facts)
     return Bands(values, has_alpha=has_alpha and values.shape[2] in (2, 4), **facts)

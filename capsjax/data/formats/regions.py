@@ -158,7 +158,7 @@ def _decompressed(text: str) -> list[int]:
     return counts
 
 
-def _read(path: epath.Path, pixels: np.ndarray, example: epath.Path | None) -> masks.Mask:
+def _read(path: epath.Path, pixels: np.ndarray, example: Any) -> masks.Mask:
     mask = masks.read(path, pixels, example)
     if mask.codes.shape != pixels.shape[:-1]:
         raise _other_size(path, mask.codes.shape, pixels, example)

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from etils import epath
@@ -11,7 +10,7 @@ from etils import epath
 from capsjax.console import warn
 from capsjax.data.formats import dicom, grids
 from capsjax.data.formats.dicom import Frame
-from capsjax.data.formats.grids import Uneven, Volume
+from capsjax.data.formats.grids import Volume
 from capsjax.data.formats.raw import check_room, listing
 
 _AXIAL = [1, 0, 0, 0, 1, 0]
@@ -49,8 +48,10 @@ def read(path: epath.Path, wanted: str | None = None, is_plain: bool = False) ->
         cells, places = _dense(frames, places)
     if len(places) == 1 and not segments:
         raise ValueError("it is a single slice. Give each series a folder of its own")
-    step, start, uneven = _grid(places, (first.get("Rows"), first.get("Columns")), thickness)
-    affine = grids.affine_of(axes * np.c_[[step, 1, 1]], positions[0] + start @ axes)
+    step, slices = (np.array([thickness, 0, 0]), None) if len(places) == 1 else _grid(places)
+    if not is_plain and abs(np.cross(places - places[0], step)).max() > np.linalg.norm(step):
+        raise ValueError("its slices are shifted against each other, and lie on no grid")
+    affine = grids.affine_of([step @ axes, *axes[1:]], positions[0] + places[0] @ axes)
     is_colour = first.get("SamplesPerPixel") == 3 or (
         first.get("PhotometricInterpretation") == "PALETTE COLOR" and not is_plain
     )
@@ -69,6 +70,7 @@ def read(path: epath.Path, wanted: str | None = None, is_plain: bool = False) ->
         return values
 
     return Volume(
+        path,
         (*shape[:3], math.prod(shape[3:])),
         load,
         grids.LPS @ affine,
@@ -77,7 +79,7 @@ def read(path: epath.Path, wanted: str | None = None, is_plain: bool = False) ->
         slices_first=True,
         is_colour=is_colour,
         segments={name: (k, 1) for k, name in enumerate(segments.values())},
-        uneven=None if is_plain else uneven,
+        slices=None if is_plain else slices,
     )
 
 
@@ -178,19 +180,13 @@ def _sparse(
     return list(zip(slices, layers, strict=True)), every
 
 
-def _grid(
-    places: np.ndarray, plane: Sequence[int], thickness: float
-) -> tuple[float, np.ndarray, Uneven | None]:
-    """The step and the start of a square grid for the slices, and where they lie if off it."""
-    if len(places) == 1:
-        return thickness, places[0], None
-    span, gaps = np.ptp(places[:, 0]), np.diff(places[:, 0])
-    step, drift = span / len(gaps), np.ptp(places[:, 1:], axis=0)
-    is_even = abs(places[:, 0] - places[0, 0] - step * np.arange(len(places))).max() < step / 10
-    if is_even and drift.max() < 0.5:
-        return step, places[0], None
-    if not is_even:  # the thinnest slices, unless two all but coincide
-        step = span / round(span / gaps[gaps >= np.median(gaps) / 4].min())
-    start = places.min(0)
-    sides = (round(span / step) + 1, *(plane + np.round(drift).astype(int)).tolist())
-    return step, start, Uneven((places - start) / [step, 1, 1], sides)
+def _grid(places: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """One step along an even grid through these slices, and `Volume.slices`."""
+    heights, whole = places[:, 0] - places[0, 0], places[-1] - places[0]
+    numbers, gaps = np.arange(len(places)), np.diff(heights)
+    if abs(heights / gaps.mean() - numbers).max() < 0.1:
+        is_tilted = abs(whole[1:]).max() >= 0.5
+        return whole / len(gaps), numbers if is_tilted else None
+    # The thinnest slices set the step, unless two all but coincide.
+    count = round(whole[0] / gaps[gaps >= np.median(gaps) / 4].min())
+    return whole / count, np.interp(np.linspace(0, whole[0], count + 1), heights, numbers)

@@ -1,10 +1,10 @@
-"""TIFF stacks, by the axes that ImageJ, OME or tifffile wrote into them."""
+"""TIFF files through tifffile, by the axes that ImageJ, OME or tifffile wrote into them."""
 
 import contextlib
 import io
 import math
 import struct
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -21,6 +21,38 @@ _MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1e3}
 _MILLIMETRES |= dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3)
 
 
+class Layout(NamedTuple):
+    """A file's shape, and tifffile's letter for each axis."""
+
+    shape: tuple[int, ...]
+    axes: str
+
+    @property
+    def depth(self) -> int | None:
+        """The axis Z, or else that of time or of the pages. Every other axis holds channels."""
+        deep = [k for k, axis in enumerate(self.axes) if axis in "ZTIQ" and self.shape[k] > 1]
+        return max(deep, key=lambda k: (self.axes[k] == "Z", self.shape[k]), default=None)
+
+    @property
+    def as_volume(self) -> tuple[int, ...]:
+        """`(D, H, W, C)`. A picture is one slice."""
+        height, width = (self.shape[self.axes.index(axis)] for axis in "YX")
+        depth = 1 if self.depth is None else self.shape[self.depth]
+        return depth, height, width, math.prod(self.shape) // (depth * height * width)
+
+    def values_in(self, tiff: Any) -> np.ndarray:
+        """In that shape."""
+        parts = tiff.series if math.prod(self.shape) > tiff.series[0].size else tiff.series[:1]
+        values = np.stack([part.asarray() for part in parts]).reshape(self.shape)
+        sides = [k for k in (self.depth, *map(self.axes.index, "YX")) if k is not None]
+        return np.moveaxis(values, sides, range(len(sides))).reshape(self.as_volume)
+
+
+def opened(file: IO[bytes]) -> Any:
+    """tifffile's `TiffFile`."""
+    return _tifffile().TiffFile(file)
+
+
 def is_stack(path: epath.Path, by_pages: bool = False) -> bool:
     """Whether a TIFF file has slices. Pages that are channels or previews are none."""
     # Ordinary pictures are told without tifffile, which is optional.
@@ -33,7 +65,7 @@ def is_stack(path: epath.Path, by_pages: bool = False) -> bool:
             return not is_one_page
     try:
         with path.open("rb") as file:
-            return _layout(_tifffile().TiffFile(file))[1] is not None
+            return layout_of(opened(file)).depth is not None
     except MissingExtra:
         raise
     except Exception:  # of a damaged file it cannot be told, so it fails by name when it is read
@@ -41,32 +73,26 @@ def is_stack(path: epath.Path, by_pages: bool = False) -> bool:
 
 
 def read(path: epath.Path) -> Volume:
-    """Its depth is Z, or else time or the pages. Every other axis holds channels."""
+    """A stack, with its calibration."""
     with path.open("rb") as file:
-        tiff = _tifffile().TiffFile(file)
-        (shape, axes), depth = _layout(tiff)
-        if depth is None:
-            raise ValueError(f"it is one picture, whose axes are {axes}")
-        steps = _steps(tiff) if axes[depth] == "Z" else None
-    order = [depth, axes.index("Y"), axes.index("X")]
-    sides = [shape[k] for k in order]
+        layout = layout_of(tiff := opened(file))
+        if layout.depth is None:
+            raise ValueError(f"it is one picture, whose axes are {layout.axes}")
+        steps = _steps(tiff) if layout.axes[layout.depth] == "Z" else None
 
     def load() -> np.ndarray:
         with path.open("rb") as file:
-            found = _tifffile().TiffFile(file).series
-            parts = found if math.prod(shape) > found[0].size else found[:1]
-            values = np.stack([part.asarray() for part in parts]).reshape(shape)
-        return np.moveaxis(values, order, range(3))
+            return layout.values_in(opened(file))
 
-    shaped = (*sides, math.prod(shape) // math.prod(sides))
-    return Volume(shaped, load, steps=steps, slices_first=True, is_colour="S" in axes)
+    is_colour = "S" in layout.axes
+    return Volume(path, layout.as_volume, load, steps=steps, slices_first=True, is_colour=is_colour)
 
 
 def read_pages(path: epath.Path) -> Volume:
     """Each page as a slice, whatever the file says of it."""
     image: Any = Image.open(io.BytesIO(contents(path)), formats=["TIFF"])
     shape = (image.n_frames, image.height, image.width, len(image.getbands()))
-    return Volume(shape, lambda: np.stack([np.asarray(x) for x in ImageSequence.Iterator(image)]))
+    return Volume(path, shape, lambda: np.stack([*map(np.asarray, ImageSequence.Iterator(image))]))
 
 
 def encoded(values: np.ndarray, like: Volume, is_colour: bool) -> bytes:
@@ -87,8 +113,8 @@ def encoded(values: np.ndarray, like: Volume, is_colour: bool) -> bytes:
     return buffer.getvalue()
 
 
-def _layout(tiff: Any) -> tuple[tuple[tuple[int, ...], str], int | None]:
-    """The shape and the axes, and which of those is the depth."""
+def layout_of(tiff: Any) -> Layout:
+    """From the header. Pages that were appended one at a time are slices."""
     first, *others = tiff.series
     # tifffile reads as far as it can, and only logs that the rest is missing.
     tiff.filehandle.seek(tiff.pages.next_page_offset)
@@ -99,13 +125,12 @@ def _layout(tiff: Any) -> tuple[tuple[tuple[int, ...], str], int | None]:
     shape, axes = first.shape, first.axes
     if axes.endswith("QYX") and shape[-1] <= MOST_CHANNELS < shape[-3]:
         axes = f"{axes[:-3]}YXC"  # an array with its channels last, of which tifffile knew nothing
-    alike = [x for x in others if x.shape == shape]
+    alike = [x for x in others if (x.shape, x.dtype) == (shape, first.dtype)]
     if alike and {*axes} & {*"ZTIQ"}:
         raise ValueError(f"it holds {len(alike) + 1} stacks. Save each in a file of its own")
-    if alike and len(alike) == len(others):  # the pages were appended one at a time
-        shape, axes = (len(alike) + 1, *shape), f"I{axes}"
-    deep = [k for k, axis in enumerate(axes) if axis in "ZTIQ" and shape[k] > 1]
-    return (shape, axes), max(deep, key=lambda k: (axes[k] == "Z", shape[k]), default=None)
+    if alike and len(alike) == len(others):
+        return Layout((len(alike) + 1, *shape), f"I{axes}")
+    return Layout(shape, axes)
 
 
 def _steps(tiff: Any) -> list[float] | None:
@@ -125,4 +150,4 @@ def _steps(tiff: Any) -> list[float] | None:
 
 
 def _tifffile() -> Any:
-    return import_extra("tifffile", "Reading a TIFF stack")
+    return import_extra("tifffile", "Reading this kind of TIFF file")

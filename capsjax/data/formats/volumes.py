@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from etils import epath
 
-from capsjax.data.formats import alignment, dicom, grids, itk, nifti, npz, series, stacks
+from capsjax.data.formats import alignment, dicom, itk, nifti, npz, series, stacks
+from capsjax.data.formats.deep import stretched
 from capsjax.data.formats.grids import Volume
 from capsjax.data.formats.parts import Channels, paths_of
 from capsjax.data.formats.raw import check_room, explaining, listing
 
-_NIFTI, _TIFF = (".nii", ".nii.gz"), (".tif", ".tiff")
-_NRRD, _METAIMAGE = (".nrrd", ".nhdr"), (".mha", ".mhd")
-SUFFIXES = (*_NIFTI, *_NRRD, *_METAIMAGE, ".dcm", *_TIFF, ".npy")
+_NIFTI, _TIFF, _ITK = (".nii", ".nii.gz"), (".tif", ".tiff"), (*itk.NRRD, *itk.METAIMAGE)
+SUFFIXES = (*_NIFTI, *_ITK, ".dcm", *_TIFF, ".npy")
 _BYTES_FOR_EACH = 8  # a voxel as it is stored, and as float32
 
 
@@ -41,10 +41,18 @@ class How(NamedTuple):
 _USUALLY = How()
 
 
+class Layers(NamedTuple):
+    """One mask, `[D, H, W, C]`, with what its `Volume` knows of the channels."""
+
+    values: np.ndarray
+    segments: dict[str, tuple[int, int]]
+    is_colour: bool
+
+
 def is_volume(path: epath.Path, how: How = _USUALLY) -> bool:
     """Whether a file holds a volume, or a folder the slices of one."""
     name = path.name.lower()
-    if name.endswith((*_NIFTI, *_NRRD, *_METAIMAGE)):
+    if name.endswith((*_NIFTI, *_ITK)):
         return True
     if name.endswith(_TIFF):
         return stacks.is_stack(path, by_pages=how.is_plain)
@@ -65,10 +73,8 @@ def read(path: epath.Path, how: How = _USUALLY) -> Volume:
     with explaining(what):
         if name.endswith(_NIFTI):
             volume = nifti.read(path)
-        elif name.endswith(_NRRD):
-            volume = itk.read_nrrd(path)
-        elif name.endswith(_METAIMAGE):
-            volume = itk.read_metaimage(path)
+        elif name.endswith(_ITK):
+            volume = itk.read(path)
         elif name.endswith(_TIFF):
             volume = (stacks.read_pages if how.is_plain else stacks.read)(path)
         elif name.endswith(".npy"):
@@ -78,7 +84,7 @@ def read(path: epath.Path, how: How = _USUALLY) -> Volume:
         if len(volume.shape) != 4 or min(volume.shape) < 1:
             raise ValueError(f"it has the shape {volume.shape[:-1]}")
         check_room(path, _BYTES_FOR_EACH * math.prod(volume.sides) * volume.shape[3], 0)
-        if volume.affine is not None and np.isnan(grids.orientation(volume.affine)).any():
+        if volume.affine is not None and np.linalg.matrix_rank(volume.affine) < 4:
             raise ValueError("its affine is singular")
 
     def load() -> np.ndarray:
@@ -97,24 +103,27 @@ def read_scan(item: epath.Path | Channels, how: How = _USUALLY) -> tuple[np.ndar
     """`[D, H, W, C]` in float32, and its grid. Several modalities are put on the first one's."""
     first, *others = paths_of(item)
     scan = read(first, how)
-    more = (alignment.aligned(read(x, how), scan, (x, first), how.geometry, False) for x in others)
+    more = (alignment.aligned(read(x, how), scan, how.geometry, is_mask=False) for x in others)
     channels = [scan.upright(values) for values in (scan.on_grid(), *more)]
     return np.concatenate(channels, -1, dtype=np.float32), scan
 
 
 def read_mask(
-    path: epath.Path, sides: tuple[int, ...], example: epath.Path | None, how: How = _USUALLY
-) -> np.ndarray:
-    """`[D, H, W, C]`, for the example in the file `example`, which was read with these `sides`."""
-    mask = read(path, how)
-    if not example:
-        return mask.upright(mask.on_grid(is_mask=True))
-    scan = read(example, how)
-    if how.is_plain:
+    label: epath.Path | np.ndarray, sides: tuple[int, ...], example: epath.Path | None, how: How
+) -> Layers:
+    """For the example in the file `example`, which was read with these `sides`."""
+    mask = _given(label, sides) if isinstance(label, np.ndarray) else read(label, how)
+    is_upright = how.is_plain and isinstance(label, np.ndarray)
+    if is_upright or not example or not is_volume(example, how):
+        values = mask.upright(mask.on_grid(is_mask=True))
+    elif how.is_plain:
         is_placed = mask.affine is not None and not np.array_equal(mask.affine, np.eye(4))
-        return (mask if is_placed else scan).upright(mask.on_grid())
-    values = alignment.aligned(mask, scan, (path, example), how.geometry, True)
-    return grids.resized_mask(scan.upright(values), sides)
+        values = (mask if is_placed else read(example, how)).upright(mask.on_grid())
+    else:
+        scan = read(example, how)
+        values = scan.upright(alignment.aligned(mask, scan, how.geometry, is_mask=True))
+        values = stretched(values, sides)
+    return Layers(values, mask.segments, mask.is_colour)
 
 
 def encoded_like(
@@ -126,11 +135,10 @@ def encoded_like(
     """
     like, name = read(source, how), source.name.lower()
     values = like.in_own_order(upright.reshape(*upright.shape[:3], -1))
-    values = grids.resized_mask(values, like.sides)
-    if name.endswith(_NRRD):
-        return ".seg" * bool(regions) + ".nrrd", itk.encoded_nrrd(values, like, regions)
-    if name.endswith(_METAIMAGE):
-        return ".mha", itk.encoded_metaimage(values, like)
+    values = stretched(values, like.sides)
+    if name.endswith(_ITK):
+        suffix = ".seg" * bool(regions) + ".nrrd" if name.endswith(itk.NRRD) else ".mha"
+        return suffix, itk.encoded(values, like, suffix, regions)
     if name.endswith(_TIFF):
         return ".tif", stacks.encoded(values, like, is_colour=upright.ndim > 3 and not regions)
     if name.endswith(".npy"):
@@ -138,6 +146,14 @@ def encoded_like(
         return ".npy", buffer.getvalue()
     is_packed = not name.endswith(".nii")
     return ".nii" + ".gz" * is_packed, nifti.encoded(values, like, is_packed)
+
+
+def _given(mask: np.ndarray, sides: tuple[int, ...]) -> Volume:
+    if mask.shape[:3] != sides and mask.shape[1:] == sides:  # channels first
+        mask = np.moveaxis(mask, 0, -1)
+    values = mask.reshape(*(*mask.shape, 1, 1)[:3], -1)
+    is_colour = values.shape[3] == 3 and values.max() > 1
+    return Volume("An array of labels", values.shape, lambda: values, is_colour=is_colour)
 
 
 def _array(path: epath.Path, how: How) -> Volume:
@@ -148,5 +164,5 @@ def _array(path: epath.Path, how: How) -> Volume:
         return npz.read_arrays(path)[npz.UNNAMED]
 
     if len(shape) == 4 and shape[0] <= stacks.MOST_CHANNELS < shape[3] and not how.is_plain:
-        return Volume((*shape[1:], shape[0]), lambda: np.moveaxis(load(), 0, -1))
-    return Volume((*shape[:3], math.prod(shape[3:])), load)
+        return Volume(path, (*shape[1:], shape[0]), lambda: np.moveaxis(load(), 0, -1))
+    return Volume(path, (*shape[:3], math.prod(shape[3:])), load)
