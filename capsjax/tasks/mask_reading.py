@@ -79,10 +79,17 @@ class Masks:
         label = labelled.labels[index]
         if not isinstance(label, epath.Path | np.ndarray | Drawn):
             raise CapsjaxError("Segmentation needs masks, such as a folder masks/ beside images/.")
+        sides = np.shape(pixels := labelled.inputs[index])[:-1]
+        has_its_size = sides and getattr(label, "shape", ())[: len(sides)] == sides
+        if sum(side > 1 for side in sides) < 2 and not has_its_size:
+            raise CapsjaxError(
+                "The labels are pictures or masks, but the examples are no images or volumes. If "
+                "the two are swapped, pass the examples first."
+            )
         name = str(label) if paths_of(label) else f"the mask of example {index}"
         paths = paths_of(labelled.sources[index]) if labelled.sources else ()
         source = self.source._replace(path=paths[0] if paths else None)
-        return name, label, labelled.inputs[index], source
+        return name, label, pixels, source
 
 
 class Reader:
@@ -125,9 +132,9 @@ class Reader:
         if mask.is_boolean and len(self._legend.codes) == 2:  # false and true, whatever they were
             numbers = np.array([self._numbers[x] for x in sorted(self._legend.codes)], np.uint8)
             return numbers[mask.codes]
-        found, places, counts = np.unique(mask.codes, return_inverse=True, return_counts=True)
+        found, counts = np.unique(mask.codes, return_counts=True)
         pixels = dict(zip(found.tolist(), counts.tolist(), strict=True))
-        places, legend = places.reshape(mask.codes.shape), self._legend
+        places, legend = np.searchsorted(found, mask.codes), self._legend
         numbers = np.array([self._numbers.get(code, IGNORED) for code in pixels], np.uint8)
         if legend.has_objects:
             return np.array([self._numbers.get(code, 1) for code in pixels], np.uint8)[places]

@@ -95,11 +95,16 @@ class SegmentationTask(TaskKind):
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
-        are_boolean = all(getattr(label, "dtype", None) == np.bool_ for label in train.labels)
-        task = dataclasses.replace(self, patch=self._patch(train.inputs), are_boolean=are_boolean)
         may_have_regions = not (self._how.is_plain or self.mask_values)
-        if may_have_regions and (names := self._masks(train).regions_among(self.class_names)):
-            return dataclasses.replace(task, region_names=names)._with_classes(train)
+        names = self._masks(train).regions_among(self.class_names) if may_have_regions else ()
+        task = dataclasses.replace(
+            self,
+            patch=self._patch(train.inputs),
+            region_names=names,
+            are_boolean=all(getattr(x, "dtype", None) == np.bool_ for x in train.labels),
+        )
+        if names:
+            return task._with_classes(train)
         wishes = Wishes(self.mask_values, self._ignored, self.background, len(self.class_names))
         legend = legend_of(self._masks(train).at, len(train.labels), wishes)
         titles = legend.names(legend.codes)

@@ -78,6 +78,7 @@ SAVED = {
     "imagej": (2, lambda x: tiff(first(x), imagej=True, metadata={"axes": "CYX"})),
     "imagej of three": (3, lambda x: tiff(first(x), imagej=True, metadata={"axes": "CYX"})),
     "ome": (5, lambda x: tiff(first(x), ome=True, metadata={"axes": "CYX"})),
+    "an array with its channels first": (3, lambda x: tiff(first(x), photometric="minisblack")),
     "an array as it was": (5, tiff),
 }
 
@@ -231,6 +232,17 @@ def test_arrays_of_four_channels_and_different_sizes_keep_all_four(tmp_path):
     input, train = trained(tmp_path, given=InMemory([*arrays, arrays[0][:9]], [*Y, 0]))
     assert train.shape == (13, 16, 18, 4)
     np.testing.assert_array_equal(predicted(input, [arrays[1], arrays[0][:9]])[0], arrays[1])
+
+
+def test_arrays_of_floats_are_resized_without_their_markers():
+    values = np.where(np.arange(18) < 3, -9999, X[..., 0] / 255).astype("f4")
+    config = OwnDataConfig(image_size=(8, 9), **WHOLE)
+    data = load_own(config, given=InMemory(values, Y))
+    train = everything(data.dataset.train)["image"]
+    assert train.shape == (12, 8, 9, 1) and train.min() > -0.2
+    input = data.input.fitted(data.dataset.train, AugmentationConfig(), None)
+    assert_same_set(predicted(input, values), train)
+    assert_same_set(input.conformed(values[..., None]), train)
 
 
 def test_values_that_only_look_like_markers_set_the_scale(tmp_path):

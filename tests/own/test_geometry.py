@@ -9,13 +9,16 @@ import SimpleITK
 from etils import epath
 
 import capsjax
-from capsjax.data.formats import volumes
+from capsjax.data.formats import itk, volumes
 from capsjax.data.formats.parts import Channels
+from capsjax.data.memory import InMemory
+from capsjax.data.own import OwnDataConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inference.batches import read_batches
 from capsjax.inputs import VolumeInput
 from capsjax.storage.migration import migrated
+from capsjax.tasks.preparing import load_own
 from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, save, upright
 from tests.tasks.commands import result_of, rows_of, succeed
 
@@ -131,7 +134,33 @@ def test_a_resampled_scan_is_predicted_at_its_own_size(tmp_path):
     ((_, examples),) = read_batches([scan], input, Options())
     assert examples.shape == (1, 20, 21, 24, 1)
     found = data.kind.segmented(input, examples, lambda x: {"classes": x[..., 0] > x.mean() + 40})
-    assert dice(found["mask"][0], upright(scan)[..., 0] > 50) > 0.9
+    assert dice(data.kind.answers(found)["mask"][0], ball()) > 0.9
+
+
+@pytest.mark.parametrize("mask", [ball(), ball().T, ball()[None]], ids=["nibabel", "itk", "torch"])
+def test_an_array_of_labels_meets_a_scans_file_voxel_for_voxel(tmp_path, mask):
+    given = InMemory([save(tmp_path / "a.nii", noisy(ball(), 0))], [mask])
+    config = OwnDataConfig(validation_fraction=0, test_fraction=0)
+    train = load_own(config, {"input": "volume"}, given=given).dataset.train
+    assert dice(train.masks[0], train.cases[0][..., 0] > 50) == 1
+
+
+def test_the_flag_settles_masks_that_are_several_files_too(tmp_path):
+    for k in range(2):
+        save(tmp_path / f"images/{k}.nii", noisy(ball(), k))
+        for name, mask in {"core": ball(radius=3), "rim": ball() - ball(radius=3)}.items():
+            save(tmp_path / f"masks/{name}/{k}.nii", mask, np.diag([1.5, 2, 2, 1]))
+    with pytest.raises(CapsjaxError, match="--geometry=index"):
+        load(tmp_path)
+    train = load(tmp_path, geometry="index").dataset.train
+    assert dice(train.masks[0], train.cases[0][..., 0] > 50) == 1
+
+
+@pytest.mark.parametrize("suffix", ["nrrd", "mhd"])
+def test_a_remote_file_is_read_from_a_copy(tmp_path, monkeypatch, suffix):
+    wanted = upright(scan := save(tmp_path / f"a.{suffix}", ball()))
+    monkeypatch.setattr(itk, "is_remote", lambda path: True)
+    np.testing.assert_array_equal(upright(scan), wanted)
 
 
 def test_objects_keep_their_size_when_scans_of_different_spacing_are_classified(tmp_path):

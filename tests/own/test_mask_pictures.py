@@ -13,6 +13,7 @@ from capsjax.cli.mask_files import MaskFolder
 from capsjax.cli.predicting import _as_csv
 from capsjax.data.formats import masks
 from capsjax.data.formats.deep import oriented, unoriented
+from capsjax.data.labelled import Labelled
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.patches import IGNORED
@@ -22,6 +23,7 @@ from capsjax.storage.outputs import Outputs
 from capsjax.tasks.preparing import load_own
 from tests.helpers import write_files
 from tests.own.pictures import encoded
+from tests.own.scans import slice_of
 from tests.own.test_bands import tiff
 
 COUNT = 10
@@ -186,6 +188,34 @@ def test_a_mask_of_another_resolution_is_brought_to_its_image(tmp_path, form, ca
     photographs = [photograph(150 * x, k) for k, x in enumerate(wanted)]
     np.testing.assert_array_equal(read(tmp_path, photographs, labels)[1], wanted)
     assert "10 masks are brought to the size" in capsys.readouterr().err
+
+
+def dicom(values):
+    slice_of(values).save_as(buffer := io.BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "save", [lambda x: tiff(x > 0), lambda x: tiff(255 * x, photometric="miniswhite"), dicom]
+)
+def test_a_mask_has_the_values_that_were_stored(tmp_path, save):
+    np.testing.assert_array_equal(read(tmp_path, PHOTOGRAPHS, list(map(save, SHAPES)))[1], SHAPES)
+
+
+def test_boolean_masks_fit_any_two_classes_and_come_back_boolean():
+    examples = np.stack(PHOTOGRAPHS)[..., None]
+    for name, labels in {"bytes": 255 * SHAPES, "booleans": SHAPES > 0}.items():
+        data = load_own(CONFIG, given=InMemory(examples, labels))
+        later = Labelled(examples, list(SHAPES > 0), ["test"] * COUNT)
+        np.testing.assert_array_equal(np.stack(list(data.kind.targets(later))), SHAPES)
+        found = data.kind.segmented(data.input, examples, lambda x: {"classes": x[..., 0] > 99})
+        np.testing.assert_array_equal(data.kind.answers(found)["mask"], labels, name, strict=True)
+
+
+@pytest.mark.parametrize("labels", [np.arange(COUNT) % 2, ["cat", "dog"] * 5, np.eye(COUNT)])
+def test_labels_in_the_place_of_the_examples_are_named(labels):
+    with pytest.raises(CapsjaxError, match="swapped"):
+        load_own(CONFIG, given=InMemory(labels, np.stack(PHOTOGRAPHS)))
 
 
 def test_no_data_in_a_mask_are_void(tmp_path):

@@ -199,6 +199,13 @@ def test_pages_that_were_appended_are_a_stack(tmp_path):
     np.testing.assert_array_equal(upright(tmp_path / "a.tif")[..., 0], VALUES)
 
 
+def test_gdals_page_of_valid_pixels_is_no_slice(tmp_path):
+    with tifffile.TiffWriter(path := place(tmp_path / "a.tif")) as file:
+        file.write(VALUES[0], metadata=None)
+        file.write(VALUES[0] > 9, subfiletype=4, photometric="mask", metadata=None)
+    assert not volumes.is_volume(path)
+
+
 def test_a_stacks_calibration_is_its_spacing_and_its_masks(tmp_path):
     sizes = {"axes": "ZYX", "PhysicalSizeZ": 2, "PhysicalSizeY": 0.5, "PhysicalSizeX": 0.25}
     tifffile.imwrite(scan := place(tmp_path / "a.ome.tif"), VALUES, metadata=sizes)

@@ -54,10 +54,10 @@ class Volume:
         """Those of its grid, in its own order."""
         return self.shape[:3] if self.slices is None else (len(self.slices), *self.shape[1:3])
 
-    @functools.cached_property
+    @property
     def orientation(self) -> np.ndarray:
         """For each axis, the nearest of right, forwards and up, and whether it runs that way."""
-        return _UPRIGHT if self.affine is None else nibabel().io_orientation(self.affine)
+        return _UPRIGHT if self.affine is None else _orientation(*self.affine[:3, :3].flat)
 
     def on_grid(self, values: np.ndarray | None = None, is_mask: bool = False) -> np.ndarray:
         """Its values, or others of its stored shape, as `[*sides, C]`."""
@@ -128,3 +128,9 @@ def steps_of(affine: np.ndarray) -> np.ndarray:
 def nibabel() -> Any:
     """It turns the scans of every format."""
     return import_extra("nibabel", "Reading a scan")
+
+
+@functools.lru_cache
+def _orientation(*axes: float) -> np.ndarray:
+    """It is slow to find, and a scan shares it with its mask."""
+    return nibabel().io_orientation(affine_of(np.reshape(axes, (3, 3)).T, np.zeros(3)))

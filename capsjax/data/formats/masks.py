@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 from PIL import ExifTags, Image
 
-from capsjax.data.formats import deep, images, npz, rasters, volumes
+from capsjax.data.formats import deep, dicom, images, npz, rasters, volumes
 from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.formats.placing import STORED, Placing, placing_of
 from capsjax.data.formats.raw import contents, explaining
@@ -172,7 +172,9 @@ def encoded(
 
 
 def _of_a_picture(data: bytes, path: epath.Path, is_plain: bool) -> Mask:
-    if not is_plain and rasters.is_beyond_pillow(data):
+    if data[128:132] == b"DICM":
+        values = dicom.read_picture(path)
+    elif not is_plain and rasters.is_beyond_pillow(data):
         values = rasters.read(data, path, images.MOST_PIXELS).values
     else:
         images.check_size(image := Image.open(io.BytesIO(data), formats=_FORMATS), path)
@@ -186,6 +188,8 @@ def _of_a_picture(data: bytes, path: epath.Path, is_plain: bool) -> Mask:
         is_grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
         plain = image.convert("L") if image.mode in ("1", "LA") else image
         values = deep.oriented(np.asarray(plain if is_grey else image.convert("RGB")), orientation)
+        if rasters.is_shown_inverted(image) and not is_plain:
+            values = 255 - values
     if values.dtype.kind == "f" and not is_plain:  # in a map, no data means no label
         values = np.where(np.abs(values) < 2**32, values, -1)
     return Mask(_codes(values, 2, path), is_jpeg=data.startswith(b"\xff\xd8"))

@@ -1,6 +1,7 @@
 """NIfTI files, of either version."""
 
 import gzip
+import io
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def read(path: epath.Path) -> Volume:
     sides, colours = (*header.get_data_shape(), 1), header.get_data_dtype().names
 
     def load() -> np.ndarray:
-        values = np.asanyarray(kind.from_bytes(contents(path)).dataobj)
+        values = np.asanyarray(kind.ImageArrayProxy(io.BytesIO(contents(path)), header))
         return recfunctions.structured_to_unstructured(values) if colours else values
 
     affine = header.get_best_affine()

@@ -97,6 +97,11 @@ def has_straight_alpha(tags: Tags) -> bool:
     return tags.get(_EXTRA_SAMPLES) == (2,)
 
 
+def is_shown_inverted(image: Image.Image) -> bool:
+    """Whether Pillow gives white for a stored 0. ImageJ and tifffile save binary masks so."""
+    return image.mode in ("1", "L") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+
+
 def geography_of(path: epath.Path) -> TiffImagePlugin.ImageFileDirectory_v2:
     """The tags that put a GeoTIFF on the map."""
     kept = TiffImagePlugin.ImageFileDirectory_v2()

@@ -15,7 +15,7 @@ from capsjax.data.formats.raw import contents
 from capsjax.errors import MissingExtra, import_extra
 
 MOST_CHANNELS = 4
-"""A last axis that is no longer than this holds channels, unless the file says otherwise."""
+"""An axis that is no longer than this holds channels, unless the file says otherwise."""
 _DESCRIPTION, _IMAGE_DEPTH = 270, 32997  # TIFF's tags
 _MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1e3}
 _MILLIMETRES |= dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3)
@@ -123,8 +123,11 @@ def layout_of(tiff: Any) -> Layout:
     if after or listed > first.size or (tiff.is_ome and any(page is None for page in first)):
         raise ValueError("it is cut short, or some of its pages are in other files")
     shape, axes = first.shape, first.axes
+    # Of a bare array tifffile knew no axes, so a short one is taken for channels.
     if axes.endswith("QYX") and shape[-1] <= MOST_CHANNELS < shape[-3]:
-        axes = f"{axes[:-3]}YXC"  # an array with its channels last, of which tifffile knew nothing
+        axes = f"{axes[:-3]}YXC"
+    elif axes == "QYX" and shape[0] <= MOST_CHANNELS:
+        axes = "CYX"
     alike = [x for x in others if (x.shape, x.dtype) == (shape, first.dtype)]
     if alike and {*axes} & {*"ZTIQ"}:
         raise ValueError(f"it holds {len(alike) + 1} stacks. Save each in a file of its own")
