@@ -21,6 +21,13 @@ class Scan(np.ndarray):
 
     grid: Volume | None = None
 
+    @classmethod
+    def of(cls, values: np.ndarray, grid: Volume) -> Self:
+        """A view of `values`."""
+        view = values.view(cls)
+        view.grid = grid
+        return view
+
     def __array_finalize__(self, source: object) -> None:
         self.grid = getattr(source, "grid", None)
 

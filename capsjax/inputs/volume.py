@@ -100,8 +100,7 @@ class VolumeInput(Input):
         for index, volume in self._respaced(files, skip):
             prepared = self._prepared(volume, self.scale.image_shape[:3])
             if self.keeps_size and self._has_a_grid(item := files.items[index]):
-                prepared = prepared.view(Scan)
-                prepared.grid = volumes.read(paths_of(item)[0], self._how)
+                prepared = Scan.of(prepared, volumes.read(paths_of(item)[0], self._how))
             yield index, prepared
 
     def conformed(self, examples: np.ndarray) -> np.ndarray:

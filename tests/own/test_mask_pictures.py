@@ -171,6 +171,15 @@ def test_a_mask_is_aligned_with_its_turned_photograph(tmp_path, orientation, sid
         np.testing.assert_array_equal(written, save(wanted[0]))
 
 
+def test_a_mask_of_several_files_is_aligned_with_its_turned_photograph(tmp_path):
+    files = {f"images/{k}.png": tagged(x, 3) for k, x in enumerate(PHOTOGRAPHS)}
+    for name, part in {"left": np.arange(24) < 9, "right": np.arange(24) >= 9}.items():
+        stored = (unoriented(255 * x * part, 3) for x in SHAPES)
+        files |= {f"masks/{name}/{k}.png": encoded(x) for k, x in enumerate(stored)}
+    train = load_own(CONFIG.override(data_dir=str(write_files(tmp_path, files)))).dataset.train
+    np.testing.assert_array_equal(in_order(train) > 0, SHAPES)
+
+
 def test_a_turn_that_the_edges_do_not_tell_is_a_doubt(tmp_path):
     photographs = [tagged(photograph(0 * x, k), 6) for k, x in enumerate(SHAPES)]
     with pytest.raises(CapsjaxError, match=r"--mask_frame=shown .*--mask_frame=stored"):

@@ -89,7 +89,7 @@ def test_every_form_of_mask_gives_the_same_classes_and_is_written_back_in_it(tmp
     assert_holds_the_cases(data)
     image, classes = case(0)
     input = data.input.fitted(data.dataset.train, AugmentationConfig(), None)
-    found = data.kind.predict(input, [image], lambda _: {"classes": classes[None]})
+    found = data.kind.segmented(input, [image], lambda _: {"classes": classes[None]})
     _, written = data.kind.as_file({"mask": found["mask"][0]}, tmp_path / "images/0.png")
     ours, theirs = Image.open(io.BytesIO(written)), Image.open(tmp_path / "masks/0.png")
     assert (ours.mode, ours.tobytes()) == (theirs.mode, theirs.tobytes())

@@ -82,14 +82,14 @@ def _as_shown(label: epath.Path | np.ndarray | Drawn, pixels: np.ndarray, source
     if sides == 3:
         values = volumes.read_mask(label, pixels.shape[:3], source.path, source.how).values
     elif isinstance(label, np.ndarray):
-        if (label.shape[2:], label.dtype) == ((4,), np.uint8) and label.max() > 1:
-            return Mask(_through_alpha(label, name))
         values = label
     elif label.suffix.lower() == ".npy":
         values = npz.read_arrays(label)[npz.UNNAMED]
     else:
         with explaining(f"the mask {label}"):
             return _of_a_picture(contents(label), label, source.is_plain)
+    if (sides, values.shape[2:], values.dtype) == (2, (4,), np.uint8) and values.max() > 1:
+        return Mask(_through_alpha(values, name))
     return Mask(_codes(values, sides, name))
 
 
