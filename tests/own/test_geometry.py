@@ -3,21 +3,23 @@
 import json
 
 import nibabel
-import nrrd
 import numpy as np
 import pytest
 import SimpleITK
 from etils import epath
 
 import capsjax
-from capsjax.data.formats import volumes
+from capsjax.data.formats import itk, volumes
 from capsjax.data.formats.parts import Channels
+from capsjax.data.memory import InMemory
+from capsjax.data.own import OwnDataConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
 from capsjax.inference.batches import read_batches
 from capsjax.inputs import VolumeInput
 from capsjax.storage.migration import migrated
-from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, place, save, upright
+from capsjax.tasks.preparing import load_own
+from tests.own.scans import SIDES, TURNED, ball, dice, load, mask_of, save, upright
 from tests.tasks.commands import result_of, rows_of, succeed
 
 FORMATS = ("nii.gz", "nii", "nrrd", "nhdr", "mha", "mhd")
@@ -132,7 +134,33 @@ def test_a_resampled_scan_is_predicted_at_its_own_size(tmp_path):
     ((_, examples),) = read_batches([scan], input, Options())
     assert examples.shape == (1, 20, 21, 24, 1)
     found = data.kind.segmented(input, examples, lambda x: {"classes": x[..., 0] > x.mean() + 40})
-    assert dice(found["mask"][0], upright(scan)[..., 0] > 50) > 0.9
+    assert dice(data.kind.answers(found)["mask"][0], ball()) > 0.9
+
+
+@pytest.mark.parametrize("mask", [ball(), ball().T, ball()[None]], ids=["nibabel", "itk", "torch"])
+def test_an_array_of_labels_meets_a_scans_file_voxel_for_voxel(tmp_path, mask):
+    given = InMemory([save(tmp_path / "a.nii", noisy(ball(), 0))], [mask])
+    config = OwnDataConfig(validation_fraction=0, test_fraction=0)
+    train = load_own(config, {"input": "volume"}, given=given).dataset.train
+    assert dice(train.masks[0], train.cases[0][..., 0] > 50) == 1
+
+
+def test_the_flag_settles_masks_that_are_several_files_too(tmp_path):
+    for k in range(2):
+        save(tmp_path / f"images/{k}.nii", noisy(ball(), k))
+        for name, mask in {"core": ball(radius=3), "rim": ball() - ball(radius=3)}.items():
+            save(tmp_path / f"masks/{name}/{k}.nii", mask, np.diag([1.5, 2, 2, 1]))
+    with pytest.raises(CapsjaxError, match="--geometry=index"):
+        load(tmp_path)
+    train = load(tmp_path, geometry="index").dataset.train
+    assert dice(train.masks[0], train.cases[0][..., 0] > 50) == 1
+
+
+@pytest.mark.parametrize("suffix", ["nrrd", "mhd"])
+def test_a_remote_file_is_read_from_a_copy(tmp_path, monkeypatch, suffix):
+    wanted = upright(scan := save(tmp_path / f"a.{suffix}", ball()))
+    monkeypatch.setattr(itk, "is_remote", lambda path: True)
+    np.testing.assert_array_equal(upright(scan), wanted)
 
 
 def test_objects_keep_their_size_when_scans_of_different_spacing_are_classified(tmp_path):
@@ -182,12 +210,12 @@ def test_slicers_segments_are_told_by_their_names(tmp_path):
     inner = ball(radius=3)
     for k, names in enumerate((("core", "rim"), ("rim", "core"))):
         save(tmp_path / f"images/{k}.nrrd", noisy(ball(), k))
-        header = nrrd.read_header(str(tmp_path / f"images/{k}.nrrd"))
-        for n, name in enumerate(names):
-            fields = {"Name": name, "Layer": 0, "LabelValue": n + 1}
-            header |= {f"Segment{n}_{key}": x for key, x in fields.items()}
         values = ball() * np.where(inner, 1 + k, 2 - k).astype("u1")
-        nrrd.write(str(place(tmp_path / f"masks/{k}.seg.nrrd")), values, header)
+        image = SimpleITK.ReadImage(path := str(save(tmp_path / f"masks/{k}.seg.nrrd", values)))
+        for n, name in enumerate(names):
+            for key, value in {"Name": name, "Layer": 0, "LabelValue": n + 1}.items():
+                image.SetMetaData(f"Segment{n}_{key}", str(value))
+        SimpleITK.WriteImage(image, path)
     data = load(tmp_path)
     assert data.kind.region_names == ("core", "rim")
     np.testing.assert_array_equal(*data.dataset.train.masks)
@@ -219,7 +247,7 @@ def test_regions_in_scans_of_mixed_spacing_are_learnt_and_written_back(command, 
     np.testing.assert_allclose(mask.affine, TURNED)
     assert mask.shape == (*SIDES, 2) and int(row["pixels_of_2"]) == mask.get_fdata()[..., 1].sum()
     np.testing.assert_array_equal(
-        capsjax.load("run").predict("d/images/5.nii")["mask"][0], upright(row["mask"])
+        capsjax.load("run").predict("d/images/5.nii")["mask"][0], mask.get_fdata()
     )
 
 

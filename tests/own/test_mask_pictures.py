@@ -13,6 +13,7 @@ from capsjax.cli.mask_files import MaskFolder
 from capsjax.cli.predicting import _as_csv
 from capsjax.data.formats import masks
 from capsjax.data.formats.deep import oriented, unoriented
+from capsjax.data.labelled import Labelled
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.patches import IGNORED
@@ -22,6 +23,7 @@ from capsjax.storage.outputs import Outputs
 from capsjax.tasks.preparing import load_own
 from tests.helpers import write_files
 from tests.own.pictures import encoded
+from tests.own.scans import slice_of
 from tests.own.test_bands import tiff
 
 COUNT = 10
@@ -133,7 +135,7 @@ def test_a_mask_may_be_in_the_alpha_channel(tmp_path, form):
 
 def test_a_plain_mask_is_only_its_colours(tmp_path):
     path = as_path(write_files(tmp_path, {"a.png": encoded(ALPHAS["white"](SHAPES[1]))}) / "a.png")
-    assert (masks.read(path, np.zeros((24, 24, 1)), is_plain=True).codes == 255).all()
+    assert (masks.read(path, np.zeros((24, 24, 1)), masks.Source(is_plain=True)).codes == 255).all()
 
 
 def tagged(shown, orientation):
@@ -169,6 +171,15 @@ def test_a_mask_is_aligned_with_its_turned_photograph(tmp_path, orientation, sid
         np.testing.assert_array_equal(written, save(wanted[0]))
 
 
+def test_a_mask_of_several_files_is_aligned_with_its_turned_photograph(tmp_path):
+    files = {f"images/{k}.png": tagged(x, 3) for k, x in enumerate(PHOTOGRAPHS)}
+    for name, part in {"left": np.arange(24) < 9, "right": np.arange(24) >= 9}.items():
+        stored = (unoriented(255 * x * part, 3) for x in SHAPES)
+        files |= {f"masks/{name}/{k}.png": encoded(x) for k, x in enumerate(stored)}
+    train = load_own(CONFIG.override(data_dir=str(write_files(tmp_path, files)))).dataset.train
+    np.testing.assert_array_equal(in_order(train) > 0, SHAPES)
+
+
 def test_a_turn_that_the_edges_do_not_tell_is_a_doubt(tmp_path):
     photographs = [tagged(photograph(0 * x, k), 6) for k, x in enumerate(SHAPES)]
     with pytest.raises(CapsjaxError, match=r"--mask_frame=shown .*--mask_frame=stored"):
@@ -188,6 +199,34 @@ def test_a_mask_of_another_resolution_is_brought_to_its_image(tmp_path, form, ca
     assert "10 masks are brought to the size" in capsys.readouterr().err
 
 
+def dicom(values):
+    slice_of(values).save_as(buffer := io.BytesIO(), enforce_file_format=True)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "save", [lambda x: tiff(x > 0), lambda x: tiff(255 * x, photometric="miniswhite"), dicom]
+)
+def test_a_mask_has_the_values_that_were_stored(tmp_path, save):
+    np.testing.assert_array_equal(read(tmp_path, PHOTOGRAPHS, list(map(save, SHAPES)))[1], SHAPES)
+
+
+def test_boolean_masks_fit_any_two_classes_and_come_back_boolean():
+    examples = np.stack(PHOTOGRAPHS)[..., None]
+    for name, labels in {"bytes": 255 * SHAPES, "booleans": SHAPES > 0}.items():
+        data = load_own(CONFIG, given=InMemory(examples, labels))
+        later = Labelled(examples, list(SHAPES > 0), ["test"] * COUNT)
+        np.testing.assert_array_equal(np.stack(list(data.kind.targets(later))), SHAPES)
+        found = data.kind.segmented(data.input, examples, lambda x: {"classes": x[..., 0] > 99})
+        np.testing.assert_array_equal(data.kind.answers(found)["mask"], labels, name, strict=True)
+
+
+@pytest.mark.parametrize("labels", [np.arange(COUNT) % 2, ["cat", "dog"] * 5, np.eye(COUNT)])
+def test_labels_in_the_place_of_the_examples_are_named(labels):
+    with pytest.raises(CapsjaxError, match="swapped"):
+        load_own(CONFIG, given=InMemory(labels, np.stack(PHOTOGRAPHS)))
+
+
 def test_no_data_in_a_mask_are_void(tmp_path):
     labels = np.where(np.arange(24) < 2, np.nan, SHAPES).astype("f4")
     found = read(tmp_path, PHOTOGRAPHS, list(map(tiff, labels)))[1]
@@ -198,7 +237,7 @@ def test_the_mask_of_a_geotiff_lies_on_the_same_ground(tmp_path):
     tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0))]
     tags += [(34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633))]
     write_files(tmp_path, {"a.tif": tiff(np.zeros((24, 24, 4), "u2"), extratags=tags)})
-    suffix, data = masks.encoded(SHAPES[1], 2, (), as_path(tmp_path / "a.tif"))
+    suffix, data = masks.encoded(SHAPES[1], (), as_path(tmp_path / "a.tif"))
     page = tifffile.TiffFile(io.BytesIO(data)).pages[0]
     assert (suffix, [page.tags[x[0]].value for x in tags]) == (".tif", [x[3] for x in tags])
     np.testing.assert_array_equal(page.asarray(), SHAPES[1])
