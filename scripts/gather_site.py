@@ -14,7 +14,7 @@ _LINKED = (
     "capsjax/**/README.md",
     "examples/*.*",
 )
-_LINKED_SOURCES = ("capsjax/models/deep.py",)
+_LINKED_SOURCES = ("capsjax/models/table.py",)
 
 
 def main() -> None:
