@@ -13,14 +13,14 @@ from capsjax.console import say
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.inference import Run
 from capsjax.recipe import Recipe
-from capsjax.steps import reporting
-from capsjax.steps.calling import as_for_flags, requested
-from capsjax.steps.design import Design
-from capsjax.steps.planning import Plan
-from capsjax.steps.pooling import Pool, compared, verdict
-from capsjax.steps.repeating import renamed, repeat, run_directory
-from capsjax.steps.request import Request
-from capsjax.steps.summary import doubt_size, doubt_test_split, say_summary
+from capsjax.stages import reporting
+from capsjax.stages.calling import as_for_flags, requested
+from capsjax.stages.design import Design
+from capsjax.stages.planning import Plan
+from capsjax.stages.pooling import Pool, compared, verdict
+from capsjax.stages.repeating import renamed, repeat, run_directory
+from capsjax.stages.request import Request
+from capsjax.stages.summary import doubt_size, doubt_test_split, say_summary
 from capsjax.tables import as_table
 from capsjax.tasks.wording import headline_table
 from capsjax.training import parallel

@@ -6,12 +6,12 @@ from typing import Any
 from capsjax.comparing import compare_request
 from capsjax.inference import Run
 from capsjax.recipe import Recipe
-from capsjax.steps.calling import requested
-from capsjax.steps.planning import choose
-from capsjax.steps.reading import read
-from capsjax.steps.request import Request
-from capsjax.steps.running import carry_out
-from capsjax.steps.summary import doubt_test_split, say_summary
+from capsjax.stages.calling import requested
+from capsjax.stages.planning import choose
+from capsjax.stages.reading import read
+from capsjax.stages.request import Request
+from capsjax.stages.running import carry_out
+from capsjax.stages.summary import doubt_test_split, say_summary
 
 
 def fit(

@@ -14,7 +14,7 @@ LEVELS = [
     {"studies", "sklearn"},
     {"fitting"},
     {"comparing"},
-    {"steps"},
+    {"stages"},
     {"recipe"},
     {"analysis"},
     {"inference"},

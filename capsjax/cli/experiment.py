@@ -9,7 +9,7 @@ from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors, run_plugin
 from capsjax.config import Config, option
 from capsjax.console import keeping_warnings
-from capsjax.steps.request import DEFAULT_PRESET, Study
+from capsjax.stages.request import DEFAULT_PRESET, Study
 from capsjax.storage.files import is_remote
 
 

@@ -19,10 +19,10 @@ from capsjax.data.own import OWN, SourceConfig, find_examples
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.recipe import Recipe
-from capsjax.steps.planning import Plan, choose
-from capsjax.steps.reading import read
-from capsjax.steps.request import OWN_DATA, Request
-from capsjax.steps.summary import doubt_test_split, say_summary
+from capsjax.stages.planning import Plan, choose
+from capsjax.stages.reading import read
+from capsjax.stages.request import OWN_DATA, Request
+from capsjax.stages.summary import doubt_test_split, say_summary
 from capsjax.storage.outputs import Outputs
 
 _MOST_ROWS, _COLUMNS = 20, 8

@@ -3,7 +3,7 @@
 import dataclasses
 
 from capsjax.fitting import fit_request
-from capsjax.steps.request import OWN_DATA
+from capsjax.stages.request import OWN_DATA
 
 STUDY = dataclasses.replace(
     OWN_DATA,

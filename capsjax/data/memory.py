@@ -10,9 +10,10 @@ from PIL import Image
 
 from capsjax.console import counted
 from capsjax.data.labelled import IMAGES, Account, Files, FileType, Found, Labelled
-from capsjax.data.readers import arrays, cells, frames, inline, objects, values
+from capsjax.data.readers import arrays, objects, values
 from capsjax.data.readers.objects import COLOURS, SOURCE, is_pandas
 from capsjax.data.readers.options import NO_COLUMN, Options
+from capsjax.data.tables import cells, frames, inline
 from capsjax.errors import CapsjaxError
 
 _OF_FRAMES = ("label_column", "text_column", "input_columns", "categories", "split_column")

@@ -13,10 +13,12 @@ from capsjax.console import warn
 from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import Files, FileType
 from capsjax.data.memory import unlabelled
-from capsjax.data.readers import archives, pairing, table
-from capsjax.data.readers import unlabelled as tables
+from capsjax.data.pairing import pairing
+from capsjax.data.readers import archives
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import files_below, passed_over
+from capsjax.data.tables import table
+from capsjax.data.tables import unlabelled as tables
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.storage.files import as_path

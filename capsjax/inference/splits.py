@@ -19,8 +19,8 @@ from capsjax.data.labelled import SPLITS, Files, Labelled, NothingFound
 from capsjax.data.memory import InMemory, unlabelled
 from capsjax.data.own import OWN, OwnDataConfig, SourceConfig, find_examples
 from capsjax.data.readers.arrays import COLUMNS
-from capsjax.data.readers.columns import NoLabels
 from capsjax.data.splitting import group_name
+from capsjax.data.tables.columns import NoLabels
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input, TableInput
 from capsjax.order import example_indices

@@ -7,10 +7,10 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
-from capsjax.data.formats import dicom
 from capsjax.data.formats.deep import DeepPicture
 from capsjax.data.formats.images import Picture, UnreadableImage
 from capsjax.data.labelled import FileType
+from capsjax.data.scans import dicom
 from capsjax.errors import CapsjaxError, MissingExtra
 from capsjax.inputs.base import INPUTS, InputSpec
 from capsjax.inputs.image import ImageInput

@@ -22,7 +22,7 @@ from capsjax.data.examples import checksum_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.own import OwnDataConfig
-from capsjax.data.readers.inline import BETWEEN_TEXTS
+from capsjax.data.tables.inline import BETWEEN_TEXTS
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.registry import fact

@@ -15,12 +15,12 @@ from jax import Array
 from capsjax.config import Settings, option
 from capsjax.data import AugmentationConfig, Examples, augment, ragged
 from capsjax.data.decoding import Decoded, at_own_sizes
-from capsjax.data.formats import alignment, grids, volumes
 from capsjax.data.formats.parts import Channels, paths_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, FileType, Labelled
 from capsjax.data.own import OwnDataConfig
-from capsjax.data.spacing import Scan, Spacing, in_words
+from capsjax.data.scans import alignment, grids, volumes
+from capsjax.data.scans.spacing import Scan, Spacing, in_words
 from capsjax.errors import CapsjaxError
 from capsjax.inputs.base import INPUTS, Input, InputSpec
 from capsjax.registry import fact

@@ -1,8 +1,8 @@
 """The papers' studies: a configuration, its presets, and the function that runs it."""
 
 from capsjax.recipe import ClassifierConfig
-from capsjax.steps.repeating import record, run_directory
-from capsjax.steps.request import Request, Study
+from capsjax.stages.repeating import record, run_directory
+from capsjax.stages.request import Request, Study
 from capsjax.studies.classifier import run_classifier, train_classifier
 from capsjax.studies.data import load_requested
 from capsjax.studies.published import Published

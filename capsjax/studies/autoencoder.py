@@ -18,8 +18,8 @@ from capsjax.inference import Run
 from capsjax.inference.loading import rebuild
 from capsjax.models import AutoencoderConfig
 from capsjax.recipe import OutputConfig
-from capsjax.steps import reporting
-from capsjax.steps.request import Request
+from capsjax.stages import reporting
+from capsjax.stages.request import Request
 from capsjax.studies.data import load_requested
 from capsjax.tasks.autoencoding import Autoencoding, pose_r2
 from capsjax.training import TrainingConfig, started

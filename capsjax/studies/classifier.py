@@ -9,11 +9,11 @@ from capsjax.data import Dataset, Preprocessing
 from capsjax.inputs import INPUTS, input_for
 from capsjax.recipe import ClassifierConfig
 from capsjax.registry import restored
-from capsjax.steps import transfer
-from capsjax.steps.planning import Plan, learner_for, with_its_length
-from capsjax.steps.request import Request
-from capsjax.steps.running import FinishedRun, carry_out
-from capsjax.steps.summary import sizes_of
+from capsjax.stages import transfer
+from capsjax.stages.planning import Plan, learner_for, with_its_length
+from capsjax.stages.request import Request
+from capsjax.stages.running import FinishedRun, carry_out
+from capsjax.stages.summary import sizes_of
 from capsjax.studies.data import load_requested
 from capsjax.studies.published import published_for
 from capsjax.tasks import TASKS, Learner

@@ -10,11 +10,11 @@ from capsjax.config import Config, Settings, option
 from capsjax.console import say
 from capsjax.data import Dataset
 from capsjax.recipe import ClassifierConfig
-from capsjax.steps.planning import Plan
-from capsjax.steps.pooling import Pool
-from capsjax.steps.repeating import carry_out_one, record, repeat, run_directory
-from capsjax.steps.request import Request
-from capsjax.steps.running import FinishedRun
+from capsjax.stages.planning import Plan
+from capsjax.stages.pooling import Pool
+from capsjax.stages.repeating import carry_out_one, record, repeat, run_directory
+from capsjax.stages.request import Request
+from capsjax.stages.running import FinishedRun
 from capsjax.storage.directory import RunDirectory, edited
 from capsjax.storage.logs import read_metrics
 from capsjax.studies.classifier import announce, plan_for

@@ -6,7 +6,7 @@ from capsjax.console import say
 from capsjax.data import DataConfig, Dataset, load_dataset
 from capsjax.data.sources import SAMPLE
 from capsjax.data.tfds import Unreachable
-from capsjax.steps.request import C, Request
+from capsjax.stages.request import C, Request
 from capsjax.storage.directory import RunDirectory
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from capsjax.config import Config
 from capsjax.models import NetworkConfig
-from capsjax.steps.request import Request
+from capsjax.stages.request import Request
 
 SABOUR = "Sabour, Frosst and Hinton (2017)"
 # These choose how the same function is computed or which random numbers it gets.

@@ -21,7 +21,7 @@ from capsjax.tasks.regression import RegressionTask
 from capsjax.tasks.segmentation import SegmentationTask
 
 
-class Read(NamedTuple):
+class Surveyed(NamedTuple):
     """Decoded examples, the task with its classes' names, and each example's target."""
 
     decoded: Decoded
@@ -30,7 +30,7 @@ class Read(NamedTuple):
     survey: Survey
 
 
-def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKind) -> Read:
+def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: TaskKind) -> Surveyed:
     """Reads every example. The task learns from them only if the input is not yet fitted."""
     by_class, is_new = kind.labels_are_classes, not input.preprocessing
     if config.folds:
@@ -57,7 +57,7 @@ def read_all(labelled: Labelled, config: OwnDataConfig, input: Input, kind: Task
         groups=labelled.groups,
         fingerprint=lambda x: fingerprint(input.encoded(decoded, x["train"]), kind, targets, x),
     )
-    return Read(decoded, kind, targets, survey)
+    return Surveyed(decoded, kind, targets, survey)
 
 
 def examples_at(

@@ -10,11 +10,12 @@ import numpy as np
 from etils import epath
 
 from capsjax.console import counted, warn
-from capsjax.data.formats import masks, volumes
+from capsjax.data.formats import masks
 from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.formats.placing import frame_of
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED
+from capsjax.data.scans import volumes
 from capsjax.errors import CapsjaxError
 from capsjax.tasks import blur, regions
 from capsjax.tasks.mask_values import FEWEST_GREYS, Legend, looks_blurred, void_among

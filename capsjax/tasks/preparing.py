@@ -21,7 +21,8 @@ from capsjax.data.labelled import (
 )
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig, SourceConfig, find_examples
-from capsjax.data.readers import archives, table
+from capsjax.data.readers import archives
+from capsjax.data.tables import table
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS, Input, TextInput, input_for
 from capsjax.registry import restored

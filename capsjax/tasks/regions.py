@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from capsjax.console import counted, warn
-from capsjax.data.formats.volumes import Layers
 from capsjax.data.patches import IGNORED
+from capsjax.data.scans.volumes import Layers
 from capsjax.errors import CapsjaxError
 
 MOST_REGIONS = 52  # a bit each, in a code that survives as a float

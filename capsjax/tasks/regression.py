@@ -17,7 +17,7 @@ from capsjax.data.examples import Batch
 from capsjax.data.labelled import Labelled
 from capsjax.data.quantities import MOST_NUMBERED_CLASSES, is_quantity, names_a_quantity
 from capsjax.data.ranges import in_words
-from capsjax.data.readers.columns import names_labels
+from capsjax.data.tables.columns import names_labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Classification
 from capsjax.registry import fact

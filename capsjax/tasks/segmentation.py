@@ -15,12 +15,13 @@ from capsjax.config import Settings, option
 from capsjax.data import AugmentationConfig, Dataset, Examples, ragged
 from capsjax.data.decoding import Decoded
 from capsjax.data.examples import Batch
-from capsjax.data.formats import masks, volumes
+from capsjax.data.formats import masks
 from capsjax.data.formats.deep import stretched
 from capsjax.data.formats.parts import paths_of
 from capsjax.data.formats.placing import SHOWN, STORED
 from capsjax.data.labelled import Labelled, listed
 from capsjax.data.patches import IGNORED, Patches, stitched
+from capsjax.data.scans import volumes
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.models import Classification

@@ -8,8 +8,8 @@ from capsjax.cli.training import STUDY
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.recipe import _best_for_images
-from capsjax.steps.planning import choose
-from capsjax.steps.reading import read
+from capsjax.stages.planning import choose
+from capsjax.stages.reading import read
 from tests.helpers import write_files
 from tests.own.pictures import class_files
 

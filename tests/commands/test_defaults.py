@@ -5,7 +5,7 @@ import pytest
 from capsjax.cli import training as own
 from capsjax.errors import CapsjaxError
 from capsjax.models import MODELS, NetworkConfig, build_model
-from capsjax.steps.planning import with_its_length
+from capsjax.stages.planning import with_its_length
 from capsjax.training import TrainingConfig, train
 from experiments import autoencoder, mnist, multimnist
 from tests.helpers import write_files

@@ -6,8 +6,8 @@ import pydicom
 import SimpleITK
 from etils import epath
 
-from capsjax.data.formats import volumes
 from capsjax.data.own import OwnDataConfig
+from capsjax.data.scans import volumes
 from capsjax.tasks.preparing import load_own
 
 CENTRE = np.array([26.0, -14, 17])

@@ -9,11 +9,11 @@ import SimpleITK
 from etils import epath
 
 import capsjax
-from capsjax.data.formats import itk, volumes
 from capsjax.data.formats.parts import Channels
 from capsjax.data.memory import InMemory
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.readers.options import Options
+from capsjax.data.scans import itk, volumes
 from capsjax.errors import CapsjaxError
 from capsjax.inference.batches import read_batches
 from capsjax.inputs import VolumeInput

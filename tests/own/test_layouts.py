@@ -15,7 +15,7 @@ from capsjax.data import AugmentationConfig
 from capsjax.data.own import OwnDataConfig
 from capsjax.errors import CapsjaxError
 from capsjax.recipe import KindsConfig
-from capsjax.steps.summary import summary_of
+from capsjax.stages.summary import summary_of
 from capsjax.tasks.preparing import load_own
 from tests.helpers import everything, idx_files, npz_bytes, write_files
 from tests.own.pictures import encoded

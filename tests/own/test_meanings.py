@@ -6,8 +6,8 @@ import pytest
 from capsjax.cli.training import STUDY
 from capsjax.data.own import SourceConfig, find_examples, read_labelled
 from capsjax.errors import CapsjaxError
-from capsjax.steps.planning import choose
-from capsjax.steps.reading import read as read_request
+from capsjax.stages.planning import choose
+from capsjax.stages.reading import read as read_request
 from capsjax.tasks.regression import are_amounts
 from tests.helpers import npz_bytes, write_files
 from tests.own.pictures import class_files, encoded, picture

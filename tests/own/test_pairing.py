@@ -10,9 +10,9 @@ from etils import epath
 
 from capsjax.data.labelled import IMAGES
 from capsjax.data.own import OwnDataConfig
+from capsjax.data.pairing.pairing import to_predict
 from capsjax.data.patches import IGNORED
 from capsjax.data.readers.options import Options
-from capsjax.data.readers.pairing import to_predict
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import VolumeInput
 from capsjax.storage.migration import migrated

@@ -1,6 +1,6 @@
 from capsjax.data.labelled import IMAGES
-from capsjax.data.readers import unlabelled
 from capsjax.data.readers.options import Options
+from capsjax.data.tables import unlabelled
 from capsjax.storage.files import as_path
 from tests.helpers import write_files
 from tests.own.pictures import encoded, picture

@@ -7,10 +7,10 @@ from etils import epath
 
 import capsjax
 from capsjax.data.labelled import IMAGES
-from capsjax.data.readers import unlabelled
 from capsjax.data.readers.options import Options
-from capsjax.steps.reading import read
-from capsjax.steps.request import OWN_DATA
+from capsjax.data.tables import unlabelled
+from capsjax.stages.reading import read
+from capsjax.stages.request import OWN_DATA
 from tests.helpers import write_files
 from tests.own.pictures import encoded, picture
 from tests.tasks.commands import refusal, rows_of, succeed

@@ -9,7 +9,8 @@ import SimpleITK
 import tifffile
 from etils import epath
 
-from capsjax.data.formats import raw, volumes
+from capsjax.data.formats import raw
+from capsjax.data.scans import volumes
 from capsjax.errors import CapsjaxError
 from tests.own.scans import dice, load, mask_of, place, save, save_slices, slice_of, upright
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from capsjax.steps.pooling import Pool, compared, verdict
-from capsjax.steps.running import FinishedRun
+from capsjax.stages.pooling import Pool, compared, verdict
+from capsjax.stages.running import FinishedRun
 from capsjax.tasks import TASKS, Scored, TaskKind, Trials
 from capsjax.tasks.estimate import paired_flips
 from tests.tasks.simulated import DESIGNS, SEGMENTATION, Classes, classified, coverage

@@ -11,7 +11,7 @@ import pytest
 from etils import epath
 from PIL import Image
 
-from capsjax.data.formats import volumes
+from capsjax.data.scans import volumes
 from capsjax.errors import CapsjaxError
 from tests.helpers import write_files
 from tests.tasks.commands import refusal, result_of, rows_of, succeed

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capsjax.steps.transfer import _slowing
+from capsjax.stages.transfer import _slowing
 from capsjax.studies import ClassifierConfig
 from capsjax.training import Task, TrainingConfig, train
 from tests.helpers import assert_close, assert_identical

@@ -13,10 +13,11 @@ import numpy as np
 from etils import epath
 from PIL import ExifTags, Image
 
-from capsjax.data.formats import deep, dicom, images, npz, rasters, volumes
+from capsjax.data.formats import deep, images, npz, rasters
 from capsjax.data.formats.parts import Drawn, paths_of
 from capsjax.data.formats.placing import STORED, Placing, placing_of
 from capsjax.data.formats.raw import contents, explaining
+from capsjax.data.scans import dicom, volumes
 from capsjax.errors import CapsjaxError
 
 COLOUR = 1 << 40

@@ -10,8 +10,8 @@ import numpy as np
 from etils import epath
 from PIL import Image, ImageSequence
 
-from capsjax.data.formats.grids import Volume
 from capsjax.data.formats.raw import contents
+from capsjax.data.scans.grids import Volume
 from capsjax.errors import MissingExtra, import_extra
 
 MOST_CHANNELS = 4

@@ -21,9 +21,10 @@ from capsjax.data.labelled import (
     split_called,
     words_of,
 )
-from capsjax.data.readers import arrays, findings, objects
-from capsjax.data.readers.columns import are_groups, names_patients, names_splits, split_of
+from capsjax.data.readers import arrays, objects
 from capsjax.data.readers.options import NO_COLUMN, OF_TABLES, Options
+from capsjax.data.tables import findings
+from capsjax.data.tables.columns import are_groups, names_patients, names_splits, split_of
 from capsjax.errors import CapsjaxError
 
 SUFFIXES = (".npz", ".npy")

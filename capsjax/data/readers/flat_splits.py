@@ -16,10 +16,10 @@ from capsjax.data.labelled import (
     split_called,
     split_within,
 )
-from capsjax.data.readers import table
-from capsjax.data.readers.matching import EXAMPLE_WORDS
+from capsjax.data.pairing.matching import EXAMPLE_WORDS
 from capsjax.data.readers.options import OF_TABLES, Options
 from capsjax.data.readers.walking import subfolders
+from capsjax.data.tables import table
 from capsjax.errors import CapsjaxError
 
 _TRIED_COLUMNS = 4

@@ -18,7 +18,7 @@ from capsjax.data.labelled import (
     split_called,
     split_within,
 )
-from capsjax.data.readers.matching import splits_in_names
+from capsjax.data.pairing.matching import splits_in_names
 from capsjax.data.readers.options import OF_TABLES, OF_TABLES_OR_ARRAYS, Options
 from capsjax.data.readers.walking import entries, files_below, subfolders
 from capsjax.errors import CapsjaxError

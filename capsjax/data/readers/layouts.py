@@ -9,7 +9,6 @@ import numpy as np
 from etils import epath
 
 from capsjax.console import counted
-from capsjax.data.formats import records
 from capsjax.data.formats.parts import paths_of
 from capsjax.data.labelled import (
     SPLITS,
@@ -21,10 +20,12 @@ from capsjax.data.labelled import (
     listed,
     split_within,
 )
-from capsjax.data.readers import archives, flat_splits, folders, masked, modalities, outlines, table
-from capsjax.data.readers.matching import shared_start
+from capsjax.data.pairing import masked, modalities, outlines
+from capsjax.data.pairing.matching import shared_start
+from capsjax.data.readers import archives, flat_splits, folders
 from capsjax.data.readers.options import Options
 from capsjax.data.readers.walking import entries, files_below, passed_over, subfolders
+from capsjax.data.tables import records, table
 from capsjax.errors import CapsjaxError
 
 _PACKED = re.compile(r"\.(zip|tar|tgz|7z|rar|tar\.(gz|xz|bz2))$", re.IGNORECASE)

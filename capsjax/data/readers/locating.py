@@ -8,8 +8,8 @@ import re
 from etils import epath
 
 from capsjax.data.labelled import FileType, clean_name
+from capsjax.data.pairing.pairing import paired
 from capsjax.data.readers.options import Options
-from capsjax.data.readers.pairing import paired
 from capsjax.data.readers.walking import files_below
 from capsjax.data.readers.walking import without_suffix as without_suffix
 

@@ -13,11 +13,13 @@ from etils import epath
 from PIL import Image
 
 from capsjax.data import gaps
-from capsjax.data.formats import deep, images, volumes
+from capsjax.data.formats import deep, images
 from capsjax.data.labelled import IMAGES, Files, FileType, NothingFound
-from capsjax.data.readers import arrays, inline
+from capsjax.data.readers import arrays
 from capsjax.data.readers.options import Options
-from capsjax.data.readers.paths import FILE_NAME
+from capsjax.data.scans import volumes
+from capsjax.data.tables import inline
+from capsjax.data.tables.paths import FILE_NAME
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
 

@@ -13,11 +13,12 @@ from PIL import Image, ImageOps
 
 from capsjax.data.labelled import BLANK, Labelled, listed, natural_order
 from capsjax.data.numbers import is_number
-from capsjax.data.readers import arrays, findings, objects
-from capsjax.data.readers.columns import names_labels
+from capsjax.data.readers import arrays, objects
 from capsjax.data.readers.objects import is_missing, is_pandas
 from capsjax.data.readers.options import Options
-from capsjax.data.readers.paths import FILE_NAME
+from capsjax.data.tables import findings
+from capsjax.data.tables.columns import names_labels
+from capsjax.data.tables.paths import FILE_NAME
 from capsjax.errors import CapsjaxError
 
 Scalar = bool | int | float | str
@@ -209,5 +210,5 @@ def _mask(entry: Any, name: str) -> epath.Path | np.ndarray | None:
         return path
     if isinstance(entry, Image.Image):
         entry = ImageOps.exif_transpose(entry)
-        entry = entry.convert({"1": "L", "LA": "L", "RGBA": "RGB"}.get(entry.mode, entry.mode))
+        entry = entry.convert({"1": "L", "LA": "RGBA"}.get(entry.mode, entry.mode))
     return objects.array_of(entry, name)

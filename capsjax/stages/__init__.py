@@ -1,0 +1,1 @@
+"""The stages of one run, in order: `request`, `reading`, `planning`, `running` and `reporting`."""

@@ -1,0 +1,108 @@
+"""Carries out a plan: trains or resumes, tests, reports, and stores the result."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from capsjax.analysis import probes, words
+from capsjax.analysis.layers import layer_table
+from capsjax.data import Examples
+from capsjax.inference import Run
+from capsjax.inference.loading import rebuild
+from capsjax.inputs import INPUTS
+from capsjax.stages import reporting
+from capsjax.stages.planning import Plan, check_muon_has_kernels
+from capsjax.storage.directory import Description, RunDirectory
+from capsjax.tasks import TASKS, ClassificationTask, Learner, Scored, Trials
+from capsjax.training import Evaluator, Trainer, started
+from capsjax.training.programs import Program, shared
+
+# A run keeps these as they were at its first start.
+_KEPT = {"input_facts", "pretrained"}
+_PRETRAINED = "This model was pretrained ({}). Compare it only with others that were."
+_NO_TEST_SPLIT = (
+    "There is no test split, and so no test figure. The validation split chose the checkpoint, so "
+    "its figures are a little optimistic."
+)
+
+
+class FinishedRun(NamedTuple):
+    """A model that has been trained.
+
+    Attributes:
+        run: ready to predict.
+        classifier: the model as it was trained, with its input and its task.
+        result: the contents of its `result.json`.
+        directory: where it is.
+        scored: its test in detail, unless that was made at an earlier start.
+    """
+
+    run: Run
+    classifier: Learner
+    result: dict[str, Any]
+    directory: RunDirectory
+    scored: Scored | None = None
+
+    def measure(self, examples: Examples) -> dict[str, np.ndarray]:
+        """Each example's metrics, losses and scores, computed on all devices."""
+        batch_size = self.run.config["batch_size"] // self.run.config["accumulate"]
+        measure = self.classifier.program(Learner.measure)
+        return Evaluator(measure, batch_size)(self.run.variables, examples)
+
+
+def carry_out(plan: Plan) -> FinishedRun:
+    """Does what is left of the run in the plan's directory."""
+    check_muon_has_kernels(plan)
+    request, description, scored = plan.request, _description(plan), None
+    with started(plan.task, request.config.training, request.directory, description) as trainer:
+        variables = trainer.train()
+        stored = {"config": request.config.to_dict(), **trainer.description.details}
+        run = rebuild(stored, variables, plan.learner.model)
+        if not (result := reporting.earlier_result(request, trainer)):
+            result, scored = _result(plan, trainer, run)
+            draw = reporting.drawing(run, plan.dataset.test, scored)
+            reporting.report(request, trainer.directory, result, draw)
+            trainer.finish(result)
+    reporting.say_result(plan, result)
+    run = run.kept_in(trainer.directory, result["steps"], result, request.is_temporary)
+    return FinishedRun(run, plan.learner, result, trainer.directory, scored)
+
+
+def _description(plan: Plan) -> Description:
+    request, details = plan.request, plan.learner.details() | plan.details
+    if weights := request.config.weights:
+        details["pretrained"] = weights.name
+    details |= {x: (request.stored or {})[x] for x in _KEPT & (request.stored or {}).keys()}
+    description = request.description(
+        dataset=plan.dataset.name,
+        class_names=plan.dataset.class_names,
+        **details,
+        plugins=TASKS.plugin(details["task"]) | INPUTS.plugin(details["input"]),
+        layers=shared(layer_table, Program.of(plan.task.init)),
+    )
+    splits = plan.data.splits if plan.data else None
+    return dataclasses.replace(description, splits=splits, is_complete=True)
+
+
+def _result(plan: Plan, trainer: Trainer, run: Run) -> tuple[dict[str, Any], Scored | None]:
+    """The contents of `result.json`, and the test in detail."""
+    (result, tested), kind, scored = trainer.test(run.variables), plan.learner.kind, None
+    notes = []
+    if tested:
+        scored = plan.learner.scored(tested, plan.data.test_groups if plan.data else None)
+        result |= Trials(kind, [[scored]]).intervals(plan.task.prefix) | scored.tables(kind)
+        notes += [_NO_TEST_SPLIT] if plan.task.test is plan.task.validation else []
+    if tested and reporting.wants_figures(plan.request):
+        if probes.has_routing(run):
+            result["routing_diagnostics"] = [probes.routing_diagnostics(run, plan.dataset.test)]
+        if words.apply_to(run):
+            result["words_of_each_class"] = words.words_of_each_class(run, plan.dataset.test)
+    if isinstance(kind, ClassificationTask) and plan.dataset.validation:
+        kept = Learner.predictions_in(trainer.measure(run.variables, plan.dataset.validation))
+        if calibration := kind.calibrated_on(kept):
+            result["calibration"] = calibration._asdict()
+    if pretrained := run.details.get("pretrained"):
+        result["pretrained"] = pretrained
+        notes.append(_PRETRAINED.format(pretrained))
+    return result | {"notes": notes} | reporting.kept_warnings(), scored
