@@ -4,6 +4,7 @@ import pytest
 
 from capsjax.errors import CapsjaxError
 from capsjax.recipe import ClassifierConfig
+from capsjax.studies.published import published_for
 from experiments.mnist import STUDY
 
 
@@ -35,7 +36,7 @@ def test_a_misspelt_option_gets_a_hint():
 
 def test_a_run_is_comparable_only_if_it_is_the_papers():
     def published(steps=300_000, dataset="mnist", **options):
-        return STUDY.request(**options).published(steps, dataset)
+        return published_for(STUDY.request(**options), steps, dataset)
 
     assert published(preset="paper", seed=3)["differences"] == []
     assert published(preset="official")["error"] == 0.0025
