@@ -60,7 +60,7 @@ def test_without_a_test_split_there_is_no_test_figure(command, tmp_path):
         command, class_files(prefix="pets/"), tmp_path, "--test_fraction=0"
     )
     assert not any(name.startswith("test_") for name in result_of("run"))
-    with pytest.raises(CapsjaxError, match="split=.validation."):
+    with pytest.raises(CapsjaxError, match="split='validation'"):
         load("run").evaluate()
     assert load("run").evaluate(split="validation")["examples"] == 2
     flags = ("--data_dir=pets", *SMALL, "--test_fraction=0", "--seeds=2", "--workdir=study")
