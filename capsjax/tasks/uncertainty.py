@@ -166,7 +166,7 @@ class Trials:
         return np.clip(ends, -1, 1).tolist()
 
     def _metric(self, name: str) -> Metric:
-        return self.kind.reported.get(name, Metric())
+        return self.kind.reported.get(name, SHARE if name == "accuracy" else Metric())
 
     def _is_share(self, name: str) -> bool:
         return self._metric(name).limits == SHARE.limits

@@ -86,7 +86,9 @@ class Engine:
     def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()
-        self.run = shared(_stepper, self._objective, self._alike, self._optimizer_at, restart)
+        has_no_length = self._config.schedule != "cosine" and not restart
+        config = self._alike.override(steps=1) if has_no_length else self._alike
+        self.run = shared(_stepper, self._objective, config, self._optimizer_at, restart)
         self.step = int(state.step)
         self._state, self._fixed = parallel.replicate(
             (state, (self._objective.numbers, self._resident))
