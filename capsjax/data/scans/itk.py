@@ -2,7 +2,10 @@
 
 import contextlib
 import math
+import os
+import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +19,7 @@ from capsjax.errors import import_extra
 from capsjax.storage.files import is_remote
 
 NRRD, METAIMAGE = (".nrrd", ".nhdr"), (".mha", ".mhd")
+_CHUNK_BYTES = 2**16
 
 
 def read(path: epath.Path) -> Volume:
@@ -32,6 +36,7 @@ def read(path: epath.Path) -> Volume:
     def load() -> np.ndarray:
         with _reader_of(path) as reader:
             values = _sitk().GetArrayFromImage(reader.Execute())
+        _check_compressed(path)
         return values.transpose(*reversed(range(rank)), *range(rank, values.ndim))
 
     return Volume(
@@ -61,6 +66,19 @@ def encoded(values: np.ndarray, like: Volume, suffix: str, regions: Sequence[str
         file = epath.Path(folder) / f"mask{suffix}"
         _sitk().WriteImage(image, str(file), useCompression=True)
         return file.read_bytes()
+
+
+def _check_compressed(path: epath.Path) -> None:
+    """ITK stops before the checksum of compressed values, and so would read damaged ones."""
+    header, *rest = re.split(rb"(?<=LOCAL)\r?\n|\r?\n\r?\n", path.read_bytes(), maxsplit=1)
+    if not re.search(rb"(?im)^(encoding: *gz|CompressedData *= *true)", header):
+        return
+    named = re.search(rb"(?im)^(?:data ?file:|ElementDataFile *=) *(.*\S)", header)
+    beside = path.parent / os.fsdecode(named[1]) if named and named[1] != b"LOCAL" else None
+    data = beside.read_bytes() if beside and beside.exists() else b"".join(rest)
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip's header, or zlib's
+    for start in range(0, len(data), _CHUNK_BYTES):
+        stream.decompress(data[start : start + _CHUNK_BYTES])
 
 
 def _segments(about: dict[str, str]) -> dict[str, tuple[int, int]]:
