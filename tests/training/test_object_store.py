@@ -204,8 +204,9 @@ def test_a_run_that_was_cut_off_in_a_save_spares_its_successors_checkpoints(hurr
             name == "run/checkpoints/4/manifest.json"
             and "run/checkpoints/99/x" not in hurried.objects
         ):
-            time.sleep(0.3)  # any renewal on its way has been refused
+            time.sleep(0.3)  # the renewals begin to fail
             hurried.objects |= {"run/.lease": b"the successor's", "run/checkpoints/99/x": b""}
+            time.sleep(1)  # one that had checked the lease just before is refused too
         is_cut_off = "run/checkpoints/4.partial" in hurried.objects
         return 503 if is_cut_off and (method, name) == ("POST", "run/.lease") else None
 
