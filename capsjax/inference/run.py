@@ -97,8 +97,8 @@ class Run:
     @property
     def classes(self) -> np.ndarray:
         """The labels as the user gave them, in the order of the scores."""
-        is_classifier = isinstance(self.task, ClassificationTask)
-        return self.task.classes if is_classifier else np.array(self.class_names)  # type: ignore[attr-defined]
+        task = self.task
+        return task.classes if isinstance(task, ClassificationTask) else np.array(self.class_names)
 
     @property
     def has_decoder(self) -> bool:
@@ -329,9 +329,8 @@ class Run:
     def _forward(self, stored: np.ndarray) -> Predictions:
         # Batches are filled up to a power of two, so that few sizes are ever compiled.
         size = min(self._batch_size, 1 << max(len(stored) - 1, 0).bit_length())
-        if isinstance(
-            self.input, TableInput
-        ):  # rows cost little, and then round alike in any batch
+        # Rows of a table cost little, and in one size of batch they always round alike.
+        if isinstance(self.input, TableInput):
             size = self._batch_size
         parts = []
         for start in range(0, max(len(stored), 1), size):

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -144,14 +143,14 @@ class SplitReader:
         """The run's splits of a user's data. `source` may say where those data now are."""
 
         def surveys() -> Iterator[Survey]:
-            for place in (TestData(), source):
+            for place in (TestData(), source) if source.settings or source.given else (source,):
                 with contextlib.suppress(CapsjaxError):
                     config, labelled = self._examples_at(place)
                     settings = OwnDataConfig.from_dict({**self.task.settings, **config.to_dict()})
                     yield read_all(labelled, settings, self.input, self.task).survey
 
         if FILE in self.files:
-            return StoredSplits(list(map(json.loads, self.files[FILE].splitlines())))
+            return StoredSplits.parsed(self.files[FILE])
         if not self._made_its_splits:
             return None
         found = RunDirectory(self.details["directory"]).read_splits(surveys())

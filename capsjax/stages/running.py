@@ -99,8 +99,9 @@ def _result(plan: Plan, trainer: Trainer, run: Run) -> tuple[dict[str, Any], Sco
         if words.apply_to(run):
             result["words_of_each_class"] = words.words_of_each_class(run, plan.dataset.test)
     if isinstance(kind, ClassificationTask) and plan.dataset.validation:
-        kept = Learner.predictions_in(trainer.measure(run.variables, plan.dataset.validation))
-        if calibration := kind.calibrated_on(kept):
+        is_measured = plan.task.test is plan.task.validation
+        held = tested if is_measured else trainer.measure(run.variables, plan.dataset.validation)
+        if calibration := kind.calibrated_on(Learner.predictions_in(held)):
             result["calibration"] = calibration._asdict()
     if pretrained := run.details.get("pretrained"):
         result["pretrained"] = pretrained

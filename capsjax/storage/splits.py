@@ -74,9 +74,14 @@ class StoredSplits:
         if (data := read_file(directory / FILE)) is None:
             return None
         try:
-            return cls(json.loads(b"[%s]" % b",".join(data.splitlines())))
+            return cls.parsed(data)
         except ValueError as error:
             raise CapsjaxError(f"{directory / FILE} is damaged. Restore it from a copy.") from error
+
+    @classmethod
+    def parsed(cls, data: bytes) -> Self:
+        """From the contents of the file."""
+        return cls(json.loads(b"[%s]" % b",".join(data.splitlines())))
 
     def write(self, directory: epath.Path) -> None:
         """Replaces the file."""

@@ -16,7 +16,7 @@ from capsjax.training import memory, parallel
 from capsjax.training.batch_loss import Metrics
 from capsjax.training.config import Restart, TrainingConfig
 from capsjax.training.programs import Program, shared
-from capsjax.training.step import State, update
+from capsjax.training.step import State, optimizer_of, update
 from capsjax.training.task import Task
 
 # Arrays up to this size live on the devices, and a step is fed only its examples' indices.
@@ -154,7 +154,7 @@ class Engine:
 
 
 def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any) -> Any:
-    optimizer = (optimizer_at or config.optimizer_at)(config.learning_rates(config.total_steps(0)))
+    optimizer = optimizer_of(optimizer_at, config, config.learning_rates(config.total_steps(0)))
 
     def initial_state(numbers: Any, seed: Array) -> State:
         variables = dict(init.function(numbers, jax.random.fold_in(jax.random.key(seed), 0)))
@@ -168,7 +168,7 @@ def _stepper(
     program: Program, config: TrainingConfig, optimizer_at: Any, restart: Restart | None
 ) -> Any:
     rates = config.learning_rates(config.total_steps(0), restart)
-    optimizer = (optimizer_at or config.optimizer_at)(rates)
+    optimizer = optimizer_of(optimizer_at, config, rates)
 
     def take_steps(
         state: State, fixed: Any, batches: Batch, positions: Array, seed: Array, signal: Array

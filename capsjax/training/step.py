@@ -1,5 +1,6 @@
 """One update of the parameters, as one device sees it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array, lax
 from capsjax.data.examples import Batch
 from capsjax.training.batch_loss import BatchLoss, Metrics
 from capsjax.training.config import TrainingConfig
-from capsjax.training.task import Objective, Task, Variables
+from capsjax.training.task import Objective, Variables
 
 # In a run's first steps, the average follows about the last 1 / (this + 1) of the steps so far.
 _AVERAGE_WARMUP = 9
@@ -38,10 +39,10 @@ class State(NamedTuple):
 
 
 def optimizer_of(
-    task: Task, config: TrainingConfig, rates: optax.Schedule
+    own: Callable[[optax.Schedule], Any] | None, config: TrainingConfig, rates: optax.Schedule
 ) -> optax.GradientTransformation:
-    """The task's own optimiser, or else the default one, at these rates."""
-    return (task.optimizer or config.optimizer_at)(rates)
+    """A task's `own` optimiser, or else the default one, at these rates."""
+    return (own or config.optimizer_at)(rates)
 
 
 def update(

@@ -31,7 +31,7 @@ def task_fingerprint(task: Task, config: TrainingConfig, shapes: State) -> Finge
 
     It does not depend on the devices, or on any option that may change between starts.
     """
-    optimizer = optimizer_of(task, config, config.learning_rates(_NOMINAL_STEPS))
+    optimizer = optimizer_of(task.optimizer, config, config.learning_rates(_NOMINAL_STEPS))
     config = config.override(accumulate=1)
 
     def program(state: State, batch: Any, positions: jax.Array) -> Any:
