@@ -44,6 +44,8 @@ def state():
 jax.devices()
 before = state()
 run(sys.argv[1])
+for thread in set(threading.enumerate()) - set(before["threads"]):
+    thread.join(10)  # Orbax tells its workers to end, but does not wait for them
 changed = [name for name, x in state().items() if x != before[name]]
 assert not changed, changed
 """
