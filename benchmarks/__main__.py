@@ -1,4 +1,4 @@
-"""Races capsjax against PyTorch and plain JAX, on whatever device JAX finds.
+"""Races capsjax against PyTorch, ONNX Runtime and plain JAX, on whatever device JAX finds.
 
 Usage: python -m benchmarks [flags]. Run it on an idle machine.
 Times are medians, with the lower and upper quartiles in brackets.
@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks import errors, routing, startup, sweep
-from benchmarks.models import Races
+from benchmarks.models import Races, installed_peers
 from benchmarks.subjects import MODELS
 from benchmarks.timing import compiled, race
 from capsjax import native
@@ -25,7 +25,6 @@ from capsjax.doctor.machine import processor
 
 _HEADLINE = ("training", "inference", "routing", "startup", "error")
 _SWEEPS = ("routing_sweep", "network_sweep", "image_sweep")
-_TORCH_MODES = ("eager", "compiled")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +37,7 @@ class BenchmarkConfig(Config):
         "float32", "Of training, inference and routing.", choices=("float32", "bfloat16")
     )
     rounds: int = option(15, "Turns that each contender takes.", at_least=1)
-    torch: bool = option(True, "Race PyTorch, if it is installed.")
+    torch: bool = option(True, "Race PyTorch and ONNX Runtime, if they are installed.")
     torch_compile: bool = option(True, "Race torch.compile too. It needs a C++ compiler.")
 
 
@@ -51,10 +50,13 @@ def main() -> None:
     # PyTorch's profiler, which counts its memory, would write between the tables.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    prepare(ProcessConfig(compilation_cache=False))
+    os.environ.setdefault("TORCH_LOGS", "-onnx")
+    prepare(ProcessConfig())
     _print_machine()
-    modes = _TORCH_MODES[: 1 + config.torch_compile] if config.torch else ()
-    races = Races(config.models, config.dtype, config.rounds, modes)
+    rate = _product_rate()
+    print(f"A large float32 matrix product runs at {rate / 1e9:,.0f} GFLOP/s.")
+    peers = installed_peers(config.torch, config.torch_compile, config.dtype)
+    races = Races(config.models, config.dtype, config.rounds, peers, rate)
     suites = {
         "training": races.training,
         "inference": races.inference,
@@ -71,16 +73,19 @@ def main() -> None:
 
 def _print_machine() -> None:
     print(f"{processor()}; JAX uses {jax.devices()[0].device_kind}.")
-    packages = [name for name in ("jax", "flax", "torch") if util.find_spec(name)]
+    packages = [name for name in ("jax", "flax", "torch", "onnxruntime") if util.find_spec(name)]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
     kernels = native.status().instruction_set or "none"
     print(f"Python {platform.python_version()}, {versions}. Native kernels: {kernels}.")
     if "torch" not in packages:
         print("PyTorch is not installed, so it does not race: pip install '.[bench]'")
+
+
+def _product_rate() -> float:
     size = 2048
     matrix = np.ones((size, size), np.float32)
     seconds = min(race({"": compiled(jax.numpy.matmul, matrix, matrix)}, 5)[""].seconds)
-    print(f"A large float32 matrix product runs at {2 * size**3 / seconds / 1e9:,.0f} GFLOP/s.")
+    return 2 * size**3 / seconds
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The models that race, each at its study's sizes, on the bundled digits."""
+"""The models that race: the studies' on the bundled digits, and the rest as `fit` sizes them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,11 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capsjax.data import Arrays, AugmentationConfig, DataConfig, load_dataset
+from capsjax.data import Arrays, AugmentationConfig, DataConfig, Dataset, load_dataset
 from capsjax.data.generated import pairs
 from capsjax.inference import Run
 from capsjax.losses import reconstruction_loss
+from capsjax.stages.calling import requested
+from capsjax.stages.planning import choose
+from capsjax.stages.reading import read
 from capsjax.studies.classifier import build_classifier
+from capsjax.tasks import Learner
 from capsjax.tasks.autoencoding import Autoencoding
 from capsjax.training import Task, TrainingConfig
 from capsjax.training.task import Variables
@@ -20,24 +24,40 @@ from experiments import autoencoder, mnist
 
 
 class Entry(NamedTuple):
-    """A twin's class in `benchmarks.pytorch.models`, a preset of `mnist`, and the digits' side."""
+    """A row of the tables.
+
+    Attributes:
+        twin: its class in `benchmarks.pytorch`.
+        model, batch: as for their flags.
+        shape: of an example. One side is the words of a text.
+        preset: of `experiments.mnist`, if it trains on digits. Otherwise its data are noise.
+    """
 
     twin: str
-    preset: str = "paper"
-    side: int = 28
+    model: str
+    batch: int
+    shape: tuple[int, ...] = (28, 28, 1)
+    preset: str | None = None
 
 
 MODELS = {
-    "capsnet": Entry("CapsNet"),
-    "efficient": Entry("EfficientCapsNet", "efficient"),
-    "matrix": Entry("MatrixCapsNet", "quick"),
-    "deep": Entry("DeepCapsNet", "quick"),
-    "deep_cnn": Entry("DeepConvNet", "quick"),
-    "cnn": Entry("ConvNet"),
-    "pooled_cnn": Entry("ConvNet"),
-    "multimnist_cnn": Entry("ConvNet", side=36),
-    "affnist_cnn": Entry("ConvNet", side=40),
-    "autoencoder": Entry("ShiftAutoencoder"),
+    "capsnet": Entry("papers.CapsNet", "capsnet", 128, preset="paper"),
+    "efficient": Entry("papers.EfficientCapsNet", "efficient", 64, preset="efficient"),
+    "matrix": Entry("papers.MatrixCapsNet", "matrix", 32, preset="quick"),
+    "autoencoder": Entry("papers.ShiftAutoencoder", "autoencoder", 100, preset="paper"),
+    "deep": Entry("residual.DeepCapsNet", "deep", 128, preset="quick"),
+    "deep_cnn": Entry("residual.DeepConvNet", "deep_cnn", 128, preset="quick"),
+    "resnet_96": Entry("residual.ResNetCapsules", "resnet", 32, (96, 96, 3)),
+    "resnet_224": Entry("residual.ResNetCapsules", "resnet", 32, (224, 224, 3)),
+    "unet_2d": Entry("unets.UNet", "unet", 8, (128, 128, 3)),
+    "caps_unet_2d": Entry("unets.CapsUNet", "caps_unet", 8, (128, 128, 3)),
+    "unet_3d": Entry("unets.UNet", "unet", 4, (32, 48, 32, 1)),
+    "caps_unet_3d": Entry("unets.CapsUNet", "caps_unet", 4, (32, 48, 32, 1)),
+    "text": Entry("text.TextCapsNet", "text", 64, (32,)),
+    "cnn": Entry("papers.ConvNet", "cnn", 32, preset="paper"),
+    "pooled_cnn": Entry("papers.ConvNet", "pooled_cnn", 32, preset="paper"),
+    "multimnist_cnn": Entry("papers.ConvNet", "multimnist_cnn", 32, (36, 36, 1), "paper"),
+    "affnist_cnn": Entry("papers.ConvNet", "affnist_cnn", 32, (40, 40, 1), "paper"),
 }
 
 
@@ -46,10 +66,11 @@ class Subject:
     """A model at its initial weights, ready to race.
 
     Attributes:
-        data: the training images and labels.
+        data: the stored training examples, and their labels.
+        shift: the most pixels that they are shifted by, which is their only augmentation.
         arguments: a batch as the twin's `loss` takes it.
         loss: the same loss here, as a function of the parameters.
-        run: for inference, if it is a classifier.
+        run: for inference, unless it is an auto-encoder.
     """
 
     twin: str
@@ -57,54 +78,99 @@ class Subject:
     config: TrainingConfig
     variables: Variables
     data: dict[str, np.ndarray]
+    shift: int
     arguments: tuple[np.ndarray, ...]
     loss: Callable[[Any], jax.Array]
     run: Run | None = None
 
+    @property
+    def inference_batch(self) -> int:
+        """128, or for large examples and the large baselines the batch that they train in."""
+        return (
+            128 if self.config.batch_size >= 64 or "Matrix" in self.twin else self.config.batch_size
+        )
+
 
 def subject(name: str, dtype: str) -> Subject:
-    """One of `MODELS`. Its only augmentation is the papers' shift, as its twin's is."""
-    twin, preset, side = MODELS[name]
-    dataset = load_dataset(DataConfig(dataset="mnist_sample"))
-    data = dataset.train.batch(np.arange(len(dataset.train)))
-    margin = ((side - 28) // 2,) * 2
-    data["image"] = np.pad(data["image"], [(0, 0), margin, margin, (0, 0)])
-    if name == "autoencoder":
-        return _autoencoder(twin, data, dtype)
-    config = mnist.STUDY.request(preset, model=name, dtype=dtype, rotation=0.0, zoom=0.0).config
-    dataset = dataclasses.replace(dataset, train=Arrays(data), test=Arrays(data))
-    classifier = build_classifier(config, dataset)
-    variables = _variables(classifier.init)
-    batch = {key: array[: config.training.batch_size] for key, array in data.items()}
-    plain = dataclasses.replace(
-        build_classifier(config.override(dropout=0.0), dataset), augmentation=AugmentationConfig()
-    )
+    """One of `MODELS`."""
+    entry = MODELS[name]
+    if entry.model == "autoencoder":
+        return _autoencoder(entry, dtype)
+    learner, dataset, config = (_on_digits if entry.preset else _on_noise)(entry, dtype)
+    variables = _variables(learner.init)
+    data = dataset.train.batch(np.arange(min(len(dataset.train), 4096)))
+    batch = {key: array[: entry.batch] for key, array in data.items()}
+    certain: Any = {
+        name: 0.0 for name in ("dropout", "token_dropout") if hasattr(learner.model, name)
+    }
+    plain = Learner(learner.model.clone(**certain), learner.input, learner.kind)
 
     def loss(params: Any) -> jax.Array:
-        keys = jax.random.split(jax.random.key(0), len(batch["label"]))
+        keys = jax.random.split(jax.random.key(0), entry.batch)
         no_axis: Any = None
         changed = {**variables, "params": params}
         return plain.objective(changed, batch, keys, jnp.int32(0), no_axis)[0].mean()
 
-    run = Run(classifier.model, variables, {}, list(dataset.class_names), classifier.preprocessing)
-    arguments = (batch["image"] / np.float32(255), batch["label"])
-    task = classifier.task(dataset)
-    return Subject(twin, task, config.training, variables, data, arguments, loss, run)
+    settings, names = dict(learner.kind.settings), list(dataset.class_names)
+    scale, details = learner.preprocessing, learner.details()
+    run = Run(learner.model, variables, settings, names, scale, details=details)
+    arguments = (np.asarray(learner.input(batch["image"])), batch["label"])
+    task, shift = learner.task(dataset), learner.augmentation.shift
+    return Subject(entry.twin, task, config, variables, data, shift, arguments, loss, run)
 
 
-def _autoencoder(twin: str, data: dict[str, np.ndarray], dtype: str) -> Subject:
-    config = autoencoder.STUDY.request("paper", transform="shift", dtype=dtype).config
-    model = config.network.build(data["image"].shape[1:])
-    autoencoding = Autoencoding(model, pairs.shifted, Arrays(data))
+def _digits(side: int) -> Dataset:
+    dataset = load_dataset(DataConfig(dataset="mnist_sample"))
+    data = dataset.train.batch(np.arange(len(dataset.train)))
+    margin = ((side - 28) // 2,) * 2
+    data["image"] = np.pad(data["image"], [(0, 0), margin, margin, (0, 0)])
+    return dataclasses.replace(dataset, train=Arrays(data), test=Arrays(data))
+
+
+def _on_digits(entry: Entry, dtype: str) -> tuple[Learner, Dataset, TrainingConfig]:
+    settings: Any = {"model": entry.model, "batch_size": entry.batch, "dtype": dtype}
+    config = mnist.STUDY.request(entry.preset, **settings, rotation=0.0, zoom=0.0).config
+    dataset = _digits(entry.shape[0])
+    return build_classifier(config, dataset), dataset, config.training
+
+
+def _on_noise(entry: Entry, dtype: str) -> tuple[Learner, Dataset, TrainingConfig]:
+    """Ten classes of image, three of pixel, or Banking77's number of intents."""
+    random, settings = np.random.default_rng(0), {"batch_size": entry.batch, "dtype": dtype}
+    count = {"text": 770, "resnet": 200}.get(entry.model, 8 * entry.batch)
+    data: Any = random.integers(256, size=(count, *entry.shape), dtype=np.uint8)
+    if entry.model == "text":
+        words = ["".join(random.choice([*"abcdefghijklmnop"], 5)) for _ in range(3000)]
+        data = [" ".join(random.choice(words, entry.shape)) for _ in range(count)]
+        labels = np.arange(count) % 77
+    elif entry.model == "resnet":
+        labels, settings["image_size"] = np.arange(count) % 10, entry.shape[0]
+    else:
+        labels = data[..., 0] // 86
+    with requested(data, labels, None, None, True, {"model": entry.model, **settings}) as request:
+        plan = choose(read(request))
+    learner = plan.learner
+    if entry.model != "text":  # the twins only divide by 255
+        scale = dataclasses.replace(learner.preprocessing, mean=(), deviation=())
+        input = dataclasses.replace(learner.input, preprocessing=scale)
+        learner = dataclasses.replace(learner, input=input, augmentation=AugmentationConfig())
+    return learner, plan.dataset, plan.request.config.training
+
+
+def _autoencoder(entry: Entry, dtype: str) -> Subject:
+    config = autoencoder.STUDY.request(entry.preset, transform="shift", dtype=dtype).config
+    model, train = config.network.build((28, 28, 1)), _digits(entry.shape[0]).train
+    autoencoding = Autoencoding(model, pairs.shifted, train)
     variables = _variables(autoencoding.init)
-    pair = jax.tree.map(lambda x: x[: config.training.batch_size], autoencoding.training_pairs)
+    pair = jax.tree.map(lambda x: x[: entry.batch], autoencoding.training_pairs)
 
     def loss(params: Any) -> jax.Array:
         drawn: Any = model.apply({"params": params}, pair.source, pair.transformation)
         return reconstruction_loss(drawn, pair.target).mean()
 
-    task = Task(autoencoding.init, autoencoding.objective, Arrays(data))
-    return Subject(twin, task, config.training, variables, data, tuple(pair), loss)
+    task = Task(autoencoding.init, autoencoding.objective, train)
+    data = train.batch(np.arange(len(train)))
+    return Subject(entry.twin, task, config.training, variables, data, 2, tuple(pair), loss)
 
 
 def _variables(init: Callable[[jax.Array], Variables]) -> Variables:

@@ -1,10 +1,17 @@
 """The length of a capsule, and the non-linearities that keep it in bounds."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from capsjax import native
 from capsjax.precision import float_types
+
+# With fewer numbers than this, a native call costs more than it saves.
+_FEWEST_NATIVE = 4096
 
 
 def length(x: ArrayLike, axis: int = -1) -> Array:
@@ -31,11 +38,10 @@ def squash(x: ArrayLike, axis: int = -1) -> Array:
     """
     x = _vectors(x, axis)
     result, wide = float_types(x)
+    is_large = not jax.export.is_symbolic_dim(x.size) and x.size >= _FEWEST_NATIVE
+    is_native = is_large and axis in (-1, x.ndim - 1) and native.applies(wide, x)
     x = x.astype(wide)
-    norm = _safe_norm(x, axis)
-    # norm / (1 + norm²), divided through by a constant so that the square cannot overflow.
-    shrink = lax.stop_gradient(1 / jnp.maximum(norm, 1))
-    return (x * (norm * shrink / (shrink + norm * shrink * norm))).astype(result)
+    return (_squash_natively(x) if is_native else _squash(x, axis)).astype(result)
 
 
 def exponential_squash(x: ArrayLike, axis: int = -1) -> Array:
@@ -62,6 +68,25 @@ def layer_norm(x: ArrayLike, axis: int = -1, epsilon: float = 1e-5) -> Array:
     centred = x.astype(wide) - x.mean(axis, wide, keepdims=True)
     variance = jnp.square(centred).mean(axis, keepdims=True)
     return (centred * lax.rsqrt(variance + epsilon)).astype(result)
+
+
+def _squash(x: Array, axis: int = -1) -> Array:
+    norm = _safe_norm(x, axis)
+    # norm / (1 + norm²), divided through by a constant so that the square cannot overflow.
+    shrink = lax.stop_gradient(1 / jnp.maximum(norm, 1))
+    return x * (norm * shrink / (shrink + norm * shrink * norm))
+
+
+@jax.jit
+def _squash_natively(x: Array) -> Array:
+    def call(kernel: str, *arrays: Array) -> Array:
+        flat = [array.reshape(-1, x.shape[-1]) for array in arrays]
+        return native.call(kernel, [flat[0].shape], *flat)[0].reshape(x.shape)
+
+    def backward(arguments: tuple, _: Array, d_squashed: Array, wanted: tuple) -> tuple:
+        return (call("squash_backward", *arguments, d_squashed),)
+
+    return native.operation(functools.partial(call, "squash"), _squash, backward)(x)
 
 
 def _vectors(x: ArrayLike, axis: int) -> Array:

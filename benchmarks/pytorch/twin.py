@@ -13,14 +13,20 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # As JAX does on a GPU: the best convolution algorithm, and TF32 products.
 torch.backends.cudnn.benchmark = True
 torch.backends.cuda.matmul.allow_tf32 = True
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, order="C")).to(DEVICE)
 
 
+def squash(vectors: Tensor, dim: int = -1) -> Tensor:
+    norm = torch.linalg.vector_norm(vectors, dim=dim, keepdim=True)
+    return vectors * (norm / (1 + norm * norm))
+
+
 class Twin(nn.Module):
-    """A subclass has `forward` and `loss`, of images `[B, H, W, C]` valued 0 to 1.
+    """A subclass's `forward` gives class capsules, or else scores, for its `prepared` examples.
 
     Attributes:
         weights: the parameters, by their paths in Flax.
@@ -35,15 +41,24 @@ class Twin(nn.Module):
         for path, array in traverse_util.flatten_dict(dict(params), sep="/").items():
             self._orders[path] = self.order(path, array.ndim)
             value = tensor(array.transpose(self._orders[path]))
-            if path.endswith("kernel") and array.ndim == 4:
-                value = value.contiguous(memory_format=torch.channels_last)
+            if path.endswith("kernel") and array.ndim in _CHANNELS_LAST:
+                value = value.contiguous(memory_format=_CHANNELS_LAST[array.ndim])
             self.weights[path] = value
+            if path.endswith("scale"):
+                self.register_buffer(path.replace("scale", "mean"), torch.zeros_like(value))
+                self.register_buffer(path.replace("scale", "var"), torch.ones_like(value))
+
+    def prepared(self, stored: Tensor) -> Tensor:
+        return stored / 255
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self.capsule_loss(self(images), images, labels)
 
     def order(self, path: str, axes: int) -> tuple[int, ...]:
         """The axes of a Flax parameter, in the order that the twin keeps them in."""
         if path.endswith("weights"):  # [I, D, J, E], so that one product gives an input's votes
             return (0, 2, 1, 3)
-        turned = {2: (1, 0), 4: (3, 2, 0, 1)} if path.endswith("kernel") else {}
+        turned = {2: (1, 0), 4: (3, 2, 0, 1), 5: (4, 3, 0, 1, 2)} if path.endswith("kernel") else {}
         return turned.get(axes, tuple(range(axes)))
 
     def gradients(self) -> dict[str, Any]:
@@ -62,12 +77,18 @@ class Twin(nn.Module):
         return torch.randint(5, (2, batch, 1), device=DEVICE)
 
     def conv(self, name: str, features: Tensor, **options: Any) -> Tensor:
-        weights = self.weights[f"{name}/kernel"], self.weights[f"{name}/bias"]
-        return functional.conv2d(features, *weights, **options)
+        weights = self.weights[f"{name}/kernel"], self.weights.get(f"{name}/bias")
+        convolve = functional.conv2d if features.ndim == 4 else functional.conv3d
+        return convolve(features, *weights, **options)
+
+    def norm(self, name: str, features: Tensor, epsilon: float = 1e-3) -> Tensor:
+        statistics = getattr(self, f"{name}/mean"), getattr(self, f"{name}/var")
+        weights = self.weights[f"{name}/scale"], self.weights[f"{name}/bias"]
+        return functional.batch_norm(features, *statistics, *weights, self.training, eps=epsilon)
 
     def dense(self, name: str, inputs: Tensor) -> Tensor:
         return functional.linear(
-            inputs, self.weights[f"{name}/kernel"], self.weights[f"{name}/bias"]
+            inputs, self.weights[f"{name}/kernel"], self.weights.get(f"{name}/bias")
         )
 
     def votes(self, poses: Tensor) -> Tensor:

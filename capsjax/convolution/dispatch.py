@@ -1,9 +1,11 @@
 """Chooses how to compute a convolution, from the hardware and the shapes."""
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +15,10 @@ from jax.typing import ArrayLike
 from capsjax import native
 from capsjax.convolution import patches, winograd
 from capsjax.convolution.axes import AXES, Sizes, per_axis
-from capsjax.convolution.folding import Folding
-from capsjax.convolution.on_cpu import Plan
+from capsjax.convolution.folding import Folding, Pads
+from capsjax.convolution.maps import Deferred, deferred, moments_in_jax
+from capsjax.convolution.on_cpu import NativeConvolution, Operands
+from capsjax.convolution.planning import Shape, cheapest
 from capsjax.precision import float_types
 from capsjax.varying import is_explicitly_sharded
 
@@ -22,13 +26,14 @@ METHODS = ("auto", "exact", "winograd", "patches", "lax")
 """The values of `convolve`'s `method`, and of a layer's `convolution`."""
 # In JAX, the other methods take several times the memory of an image, too much for a large one.
 _MOST_PIXELS_FOR_PRODUCTS = 256 * 256
+_ARE_FIXED = contextvars.ContextVar("kernels are fixed", default=False)
 
 
 def convolve(
     images: ArrayLike,
     kernel: ArrayLike,
     stride: Sizes = 1,
-    padding: str = "VALID",
+    padding: str | int = "VALID",
     *,
     method: str = "auto",
 ) -> Array:
@@ -40,7 +45,7 @@ def convolve(
         images: signals `[..., L, C]`, images `[..., H, W, C]` or volumes `[..., Z, H, W, C]`.
         kernel: `[l, C, O]`, `[h, w, C, O]` or `[z, h, w, C, O]`.
         stride: for all axes, or for each.
-        padding: "VALID" or "SAME".
+        padding: "VALID", "SAME", or the number of zeros at both ends of each axis.
         method: "auto" is `lax.conv` on an accelerator, and on a CPU the cheaper of "winograd" and
             "patches". "exact" is the same without Winograd, whose relative error in float32 is
             some 1e-5 instead of 1e-7, and which spreads a NaN over a tile of up to 10×10 outputs.
@@ -54,21 +59,24 @@ def convolve(
     >>> convolve(jnp.ones((4, 8, 8, 1)), jnp.ones((3, 3, 3, 1, 5)), (1, 2, 2), "SAME").shape
     (4, 4, 4, 5)
     """
-    return convolve_with_bias(images, kernel, None, stride, padding, method=method, rectify=False)
+    operands = Operands(deferred(images), jnp.asarray(kernel))
+    return fused_convolution(operands, stride, padding, method=method)[0]
 
 
-def convolve_with_bias(
-    images: ArrayLike,
-    kernel: ArrayLike,
-    bias: Array | None,
+def fused_convolution(
+    operands: Operands,
     stride: Sizes,
-    padding: str,
+    padding: str | int,
     *,
     method: str,
-    rectify: bool,
-) -> Array:
-    """`convolve`, plus a bias `[O]`, and then ReLU if `rectify`. A CPU does all in one pass."""
-    images, kernel = jnp.asarray(images), jnp.asarray(kernel)
+    rectify: bool = False,
+    with_moments: bool = False,
+) -> tuple[Array, Array | None]:
+    """`relu(convolve(images, kernel) + bias + skip)`, and its moments. A CPU makes one pass.
+
+    The moments are each channel's mean and mean square. They cannot go with a skip.
+    """
+    images, kernel = operands.images.values, operands.kernel
     dimensions = kernel.ndim - 2
     if dimensions not in AXES:
         raise ValueError(f"Expected a kernel [*taps, C, O] of 1 to 3 axes, but got {kernel.shape}.")
@@ -81,12 +89,35 @@ def convolve_with_bias(
     strides = per_axis(stride, dimensions, "stride")
     if method not in METHODS:
         raise ValueError(f"`method` must be one of {METHODS}, but got {method!r}.")
-    if padding not in ("VALID", "SAME"):
-        raise ValueError(f"`padding` must be 'VALID' or 'SAME', but got {padding!r}.")
-    axes = zip(images.shape[-dimensions - 1 : -1], kernel.shape, strides, strict=False)
-    if any(output_size(*axis, padding) < 1 for axis in axes):
+    pads = pads_of(images.shape[-dimensions - 1 : -1], kernel.shape[:-2], strides, padding)
+    axes = zip(images.shape[-dimensions - 1 : -1], pads, kernel.shape, strict=False)
+    if any(size + sum(pad) < taps for size, pad, taps in axes):
         raise ValueError(f"Images {images.shape} are smaller than the kernel {kernel.shape}.")
-    return _convolve(images, kernel, bias, strides, padding, method, rectify)
+    assert operands.skip is None or not with_moments
+    options = _Options(Folding(strides, pads), method, rectify, with_moments)
+    return _convolve(operands, options, _ARE_FIXED.get())
+
+
+@contextlib.contextmanager
+def fixed_kernels() -> Iterator[None]:
+    """For tracing a function whose caller computes only once all that depends on its kernels alone.
+
+    On a CPU they are then prepared by an operation of their own.
+    """
+    token = _ARE_FIXED.set(True)
+    try:
+        yield
+    finally:
+        _ARE_FIXED.reset(token)
+
+
+def pads_of(sides: Shape, taps: Shape, strides: Shape, padding: str | int) -> Pads:
+    """The zeros before and after each axis."""
+    if padding in ("VALID", "SAME"):
+        return tuple(lax.padtype_to_pads(sides, taps, strides, padding))
+    if type(padding) is not int or padding < 0:
+        raise ValueError(f"`padding` must be 'VALID', 'SAME' or a number, but got {padding!r}.")
+    return ((padding, padding),) * len(sides)
 
 
 def output_size(size: int, kernel_size: int, stride: int, padding: str = "VALID") -> int:
@@ -94,51 +125,57 @@ def output_size(size: int, kernel_size: int, stride: int, padding: str = "VALID"
     return ((size - 1) if padding == "SAME" else (size - kernel_size)) // stride + 1
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
-def _convolve(
-    images: Array,
-    kernel: Array,
-    bias: Array | None,
-    strides: tuple[int, ...],
-    padding: str,
-    method: str,
-    rectify: bool,
-) -> Array:
-    result, wide = float_types(images, kernel, bias)
-    batch_shape = images.shape[: -len(strides) - 1]
-    images = images.reshape(math.prod(batch_shape), *images.shape[len(batch_shape) :])
-    pads = tuple(lax.padtype_to_pads(images.shape[1:-1], kernel.shape[:-2], strides, padding))
-    folding = Folding(strides, pads)
-    method = "lax" if is_explicitly_sharded(images, kernel) else method
-    compute: Any = functools.partial(_in_jax, folding, method, rectify)
-    dtype = result
-    if method != "lax" and native.applies(wide, images, kernel):
-        planar = jax.eval_shape(folding.fold, images, kernel)
-        plan = Plan(planar[0].shape, planar[1].shape, *folding.planar, rectify).cheapest(method)
-        compute, dtype = _natively(plan, folding, compute), wide
-    outputs = compute(*jax.tree.map(lambda x: x.astype(dtype), (images, kernel, bias)))
-    return outputs.astype(result).reshape(*batch_shape, *outputs.shape[1:])
+class _Options(NamedTuple):
+    folding: Folding
+    method: str
+    rectify: bool
+    with_moments: bool
 
 
-def _natively(plan: Plan, folding: Folding, twin: Callable[..., Array]) -> Callable[..., Array]:
-    """Folds inside the operation, so that its twin on an accelerator gets the volume whole."""
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _convolve(operands: Operands, options: _Options, is_fixed: bool) -> tuple[Array, Array | None]:
+    (images, kernel, bias, skip), (folding, method, *_) = operands, options
+    result, wide = float_types(images.values, kernel, bias, skip)
+    batch_shape = images.shape[: -len(folding.strides) - 1]
 
-    def forward(images: Array, kernel: Array, bias: Array | None) -> Array:
-        return folding.unfold(plan.forward(*folding.fold(images, kernel), bias), len(images))
+    def batched(maps: Any, dtype: jnp.dtype) -> Any:
+        shape = (math.prod(batch_shape), *maps.shape[len(batch_shape) :])
+        return maps.reshape(shape).astype(dtype)
 
-    def backward(arguments: tuple, outputs: Array, d_outputs: Array) -> tuple:
-        images, kernel, bias = arguments
-        folded, pull_back = jax.vjp(folding.fold, images, kernel)
-        outputs, d_outputs = outputs.reshape(plan.outputs), d_outputs.reshape(plan.outputs)
-        d_images, d_kernel, d_bias = plan.backward((*folded, bias), outputs, d_outputs)
-        return *pull_back((d_images, d_kernel)), d_bias
+    if is_explicitly_sharded(images.values, kernel):
+        options = options._replace(method="lax")
+    is_native = options.method != "lax" and native.applies(wide, images.values, kernel)
+    dtype = wide if is_native else result
+    affine = None if images.affine is None else images.affine.astype(wide)
+    operands = Operands(
+        Deferred(batched(images.values, dtype), affine, images.rectify),
+        kernel.astype(dtype),
+        None if bias is None else bias.astype(dtype),
+        None if skip is None else batched(skip, dtype),
+    )
+    compute: Any = functools.partial(_in_jax, options)
+    if is_native:
+        shapes = operands.images.shape, kernel.shape, folding.strides, folding.pads
+        plan = cheapest(*shapes, method, is_fixed)
+        compute = _natively(NativeConvolution(plan, options.rectify, options.with_moments), compute)
+    outputs, moments = compute(operands)
+    return outputs.astype(result).reshape(*batch_shape, *outputs.shape[1:]), moments
 
-    return native.operation(forward, twin, backward)
+
+def _natively(
+    convolution: NativeConvolution, twin: Callable[[Operands], Any]
+) -> Callable[..., Any]:
+    if not convolution.plan.is_prepared:
+        return native.operation(convolution.forward, twin, convolution.backward)
+    size = convolution.plan.prepared_size
+    prepare = native.operation(convolution.prepare, lambda x: jnp.zeros_like(x, shape=size))
+    forward = native.operation(convolution.forward, lambda operands, _: twin(operands))
+    return lambda operands: forward(operands, prepare(operands.kernel))
 
 
-def _in_jax(
-    folding: Folding, method: str, rectify: bool, images: Array, kernel: Array, bias: Array | None
-) -> Array:
+def _in_jax(options: _Options, operands: Operands) -> tuple[Array, Array | None]:
+    (folding, method, rectify, with_moments), (_, kernel, bias, skip) = options, operands
+    images = operands.images.in_jax()
     result, wide = float_types(images)
 
     def with_lax(images: Array, kernel: Array) -> Array:
@@ -170,4 +207,5 @@ def _in_jax(
         outputs = lax.platform_dependent(images, kernel, cpu=with_products, default=with_lax)
     if bias is not None:
         outputs += jnp.broadcast_to(bias, outputs.shape)
-    return jax.nn.relu(outputs) if rectify else outputs
+    outputs = Deferred(outputs, None, rectify).in_jax(skip)
+    return outputs, moments_in_jax(outputs) if with_moments else None

@@ -70,14 +70,15 @@ def tilings(size: int, kernel_size: int, stride: int) -> list[Tiling]:
 def transforms(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A, G and B of F(outputs, taps), in float64.
 
-    The interpolation points are the tangents of almost evenly spaced angles. Written as
-    (cos, sin) they stay bounded, and infinity needs no special case.
+    The interpolation points are the tangents of almost evenly spaced angles, which written as
+    (cos, sin) stay bounded. They come in pairs, +t and −t, and an odd one out is 0.
     """
     if taps == 1:  # there is nothing to save, so nothing need be rounded
         return np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs)
     points = outputs + taps - 1
-    angles = np.pi * np.arange(points)[:, None] / points
-    angles += 0.08 * np.sin(4 * angles)  # near the spacing that amplifies rounding the least
+    positive = np.pi * np.arange(points - 1, 0, -2) / (2 * points)
+    positive += 0.08 * np.sin(4 * positive)  # near the spacing that amplifies rounding the least
+    angles = np.append(np.outer(positive, [1, -1]), [0] * (points % 2))[:, None]
 
     def vandermonde(size: int) -> np.ndarray:
         powers = np.arange(size)

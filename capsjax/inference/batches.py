@@ -45,6 +45,9 @@ def stored_examples(data: Any, input: Input, options: Options) -> Any:
     """Data in Python, or one example. Those that keep their sizes come as a list."""
     if input.preprocessing is None:
         return data
+    is_stored = isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim == 4
+    if is_stored and data.shape[1:] == input.scale.image_shape and options.layout != "NCHW":
+        return data  # in a service, reading it as any other would take as long as the model
     found = unlabelled(data, input.file_type, options, input.accepted_shape)
     if isinstance(found, Files):
         examples = [example for _, example in input.read(found, False)]

@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,6 +20,7 @@ from capsjax.models import Classification
 from capsjax.tasks import Predictions, TaskKind
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.uncertainty import Trials
+from capsjax.training.programs import Program
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -102,9 +102,9 @@ class Ensemble(Run):
     def _device_variables(self) -> Any:
         return [member._device_variables for member in self.members]
 
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        return jax.jit(self._predictions)
+    @property
+    def _program(self) -> Program:
+        return Program.of(self._predictions)
 
     def _predictions(self, variables: Any, examples: Array) -> Predictions:
         """Means, and votes where the answers are whole numbers."""

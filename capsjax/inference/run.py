@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import flax.linen as nn
@@ -20,6 +20,7 @@ from capsjax.inference import splits
 from capsjax.inference.batches import BATCH_SIZE, are_places, read_batches, stored_examples
 from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
+from capsjax.inference.hoisting import hoisted
 from capsjax.inputs import INPUTS, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
 from capsjax.keywords import called_from
@@ -47,9 +48,10 @@ from capsjax.tasks.dividing import examples_at
 from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig, parallel
-from capsjax.training.programs import jitted
+from capsjax.training.programs import Program, jitted
 
 _MOST_PIXELS_AT_ONCE = 2**20
+_MOST_PREPARED = 3
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -114,7 +116,7 @@ class Run:
         """
         self.asked()
         if not are_places(data, self.input):
-            examples = stored_examples(data, self.input, self._reading())
+            examples = stored_examples(data, self.input, self._reading)
             return self._answers(self.predictions(examples))
         paths, batches = zip(*self.read_files(data), strict=True)
         each = [example for batch in batches for example in batch]
@@ -140,7 +142,8 @@ class Run:
         """
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         self.asked()
-        return read_batches(paths, self.input, self._reading(skip_unreadable)._replace(**how))
+        options = self._reading._replace(skip_unreadable=skip_unreadable, **how)
+        return read_batches(paths, self.input, options)
 
     def predictions(self, examples: Any) -> Predictions:
         """The task's arrays by name, for examples that have the stored size."""
@@ -194,7 +197,7 @@ class Run:
             )
         if unknown := options.keys() - vars(self.task).keys():
             raise CapsjaxError(f"--{min(unknown)} does not apply to this run's task.")
-        return dataclasses.replace(self.task, **options)
+        return dataclasses.replace(self.task, **options) if options else self.task
 
     def kept_in(
         self,
@@ -277,11 +280,12 @@ class Run:
         groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
         return split, Scored.of(task, metrics, kept, groups if len(groups) else None)
 
-    def _answers(self, predictions: Predictions) -> Any:
+    @functools.cached_property
+    def _answers(self) -> Callable[[Predictions], Any]:
         task = self.task
         if isinstance(task, ClassificationTask):
             task = dataclasses.replace(task, calibration=self._calibration)
-        return task.answers(predictions)
+        return task.answers
 
     @functools.cached_property
     def _calibration(self) -> Calibration:
@@ -304,11 +308,12 @@ class Run:
             raise CapsjaxError(f"The run in {directory} has been trained since. Load it again.")
         return files_of(directory)
 
-    def _reading(self, skip_unreadable: bool = False) -> Options:
+    @functools.cached_property
+    def _reading(self) -> Options:
         trained = SourceConfig.from_dict(self.config)
         names = ("layout", "text_column", "input_columns", "categories", "decimal", "tidy_tables")
         how = {name: getattr(trained, name) for name in (*names, "folders_only", "modalities")}
-        return Options(**how, skip_unreadable=skip_unreadable)
+        return Options(**how)
 
     @property
     def _reader(self) -> splits.SplitReader:
@@ -318,7 +323,7 @@ class Run:
     def _learner(self) -> Learner:
         return Learner(self.model, self.input, self.task)
 
-    @property
+    @functools.cached_property
     def _batch_size(self) -> int:
         """A power of two, which is lower for large examples."""
         shape = self.preprocessing.image_shape[:-1] if self.preprocessing else ()
@@ -335,10 +340,21 @@ class Run:
         parts = []
         for start in range(0, max(len(stored), 1), size):
             batch = stored[start : start + size]
-            padding = [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1)
-            with self._precision():
-                parts.append(self._compiled(self._device_variables, np.pad(batch, padding)))
-        return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(stored)], *parts)
+            if len(batch) < size:
+                batch = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
+            parts.append(self._compiled(batch))
+        return jax.tree.map(
+            lambda *rows: np.concatenate([*map(np.asarray, rows)])[: len(stored)], *parts
+        )
+
+    def _compiled(self, batch: np.ndarray) -> Predictions:
+        with self._precision():
+            if (kind := (batch.shape, batch.dtype)) not in self._functions:
+                if len(self._functions) == _MOST_PREPARED:
+                    self._functions.clear()
+                examples = jax.ShapeDtypeStruct(*kind)
+                self._functions[kind] = hoisted(self._program, self._device_variables, examples)
+            return self._functions[kind](batch)
 
     @functools.cached_property
     def _kinds(self) -> dict[str, Any]:
@@ -353,9 +369,14 @@ class Run:
     def _device_variables(self) -> Mapping[str, Any]:
         return jax.device_put(self.variables)
 
+    @property
+    def _program(self) -> Program:
+        return self._learner.program(Learner.predictions)
+
     @functools.cached_property
-    def _compiled(self) -> Any:
-        return jitted(self._learner.program(Learner.predictions))
+    def _functions(self) -> dict[tuple, Any]:
+        """For each size of batch, the model with its weights prepared."""
+        return {}
 
     @functools.cached_property
     def _compiled_decoder(self) -> Any:
@@ -364,6 +385,7 @@ class Run:
     def _predictions(self, variables: Mapping[str, Any], examples: Array) -> Predictions:
         return self.task.predictions(self.classify(variables, examples))
 
-    def _precision(self) -> Any:
+    @functools.cached_property
+    def _precision(self) -> Callable[[], Any]:
         trained_with = self.config.get("matmul_precision", "default")
-        return TrainingConfig(matmul_precision=trained_with).precision_scope()
+        return TrainingConfig(matmul_precision=trained_with).precision_scope

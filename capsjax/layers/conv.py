@@ -1,5 +1,6 @@
 """Convolutional layers on the fast convolution."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -9,7 +10,9 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from capsjax.convolution.axes import Sizes, kernel_shape, spatial_shape
-from capsjax.convolution.dispatch import convolve_with_bias
+from capsjax.convolution.dispatch import fused_convolution
+from capsjax.convolution.maps import Deferred, deferred
+from capsjax.convolution.on_cpu import Operands
 from capsjax.layers.drawing import as_matrix
 
 
@@ -21,7 +24,7 @@ class Conv(nn.Module):
         kernel_size: a size for each spatial axis, such as `(9,)` for signals or `(3, 3, 3)` for
             volumes. A single number is the side of a square, for images.
         stride: for all axes, or for each.
-        padding: "VALID" or "SAME".
+        padding: "VALID", "SAME", or the number of zeros at both ends of each axis.
         convolution: the `method` of `capsjax.convolution.convolve`.
         scale: multiplies the convolution before the bias is added.
         dtype: of the computation. Parameters are float32.
@@ -36,7 +39,7 @@ class Conv(nn.Module):
     features: int
     kernel_size: Sizes
     stride: Sizes = 1
-    padding: str = "VALID"
+    padding: str | int = "VALID"
     convolution: str = "auto"
     scale: float = 1.0
     dtype: Dtype | None = None
@@ -44,25 +47,57 @@ class Conv(nn.Module):
     bias_init: Initializer = nn.initializers.zeros
     use_bias: bool = True
 
-    @nn.compact
-    def __call__(self, images: Array, *, rectify: bool = False) -> Array:
+    def __call__(self, images: Array | Deferred, *, rectify: bool = False) -> Array:
         """Maps `[..., H, W, C]` to `[..., H', W', features]`, or the like in 1-D or 3-D.
 
         `rectify` applies ReLU, which on a CPU is faster than applying it afterwards.
         """
-        shape = (*kernel_shape(self.kernel_size), images.shape[-1])
-        kernel = self.param("kernel", self.kernel_init, (*shape, self.features), jnp.float32)
+        return self.fused(images, rectify=rectify)[0]
+
+    @nn.compact
+    def fused(
+        self,
+        images: Array | Deferred,
+        affine: Array | None = None,
+        skip: Array | None = None,
+        *,
+        rectify: bool = False,
+        with_moments: bool = False,
+    ) -> tuple[Array, Array | None]:
+        """The outputs and their moments. An `affine` `[2, features]` is folded into the weights."""
+        images = deferred(images)
+        shape = (*kernel_shape(self.kernel_size), images.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, self.stored_shape(shape), jnp.float32)
+        kernel = kernel.reshape(shape)
         bias = None
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
-        images, kernel, bias = nn.dtypes.promote_dtype(images, kernel, bias, dtype=self.dtype)
-        # Initialisation needs only the shape, and `lax.conv` is the quickest to trace.
-        method = "lax" if self.is_initializing() else self.convolution
         if not (isinstance(self.scale, int | float) and self.scale == 1):
             kernel = kernel * jnp.broadcast_to(self.scale, kernel.shape)
-        return convolve_with_bias(
-            images, kernel, bias, self.stride, self.padding, method=method, rectify=rectify
+        if affine is not None:
+            kernel = kernel * jnp.broadcast_to(affine[0], kernel.shape)
+            bias = affine[1] if bias is None else bias * affine[0] + affine[1]
+        values, *others = nn.dtypes.promote_dtype(
+            images.values, kernel, bias, skip, dtype=self.dtype
         )
+        operands = Operands(dataclasses.replace(images, values=values), *others)
+        # Initialisation needs only the shape, and `lax.conv` is the quickest to trace.
+        method = "lax" if self.is_initializing() else self.convolution
+        options = {"rectify": rectify, "with_moments": with_moments}
+        return fused_convolution(operands, self.stride, self.padding, method=method, **options)
+
+    @nn.nowrap
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """That of the parameter for a kernel of this shape."""
+        return shape
+
+
+class DenseConv(Conv):
+    """A `Conv` with the parameters of a `flax.linen.Dense` on each window, laid out flat."""
+
+    @nn.nowrap
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return math.prod(shape[:-1]), shape[-1]
 
 
 class Stem(nn.Module):

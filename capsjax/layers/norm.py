@@ -1,14 +1,17 @@
-"""Batch normalisation, whose sums over the pixels are native on a CPU."""
+"""Batch normalisation, which on a CPU rides along in the passes of the convolutions around it."""
+
+import dataclasses
+import math
 
 import flax.linen as nn
 import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array, lax
 
-from capsjax import native
+from capsjax.activations import squash
+from capsjax.convolution.maps import Deferred, moments
+from capsjax.layers.conv import Conv
 from capsjax.precision import float_types
-
-_PARTS = 16
 
 
 class BatchNorm(nn.Module):
@@ -26,61 +29,55 @@ class BatchNorm(nn.Module):
     axis_name: str | None = None
     dtype: Dtype | None = None
 
-    @nn.compact
     def __call__(self, features: Array, use_running_average: bool) -> Array:
         """Normalises each channel of `[..., C]`, with any number of spatial axes."""
-        shape = features.shape[-1:]
-        means = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
-        variances = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
-        scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
-        result, wide = float_types(features, scale)
-        maps = features.reshape(-1, *(1, 1, *features.shape)[-3:]).astype(wide)
-        is_native = not use_running_average and native.applies(wide, maps)
+        affine = self.affine(features.shape[-1], None if use_running_average else moments(features))
+        result, wide = float_types(features, affine)
+        return Deferred(features.astype(wide), affine).array().astype(self.dtype or result)
+
+    def after(
+        self,
+        conv: Conv,
+        images: Array | Deferred,
+        training: bool,
+        skip: Array | None = None,
+        *,
+        rectify: bool = True,
+    ) -> Deferred:
+        """`relu(self(conv(images)) + skip)`. Outside training it is folded into the convolution."""
+        if not training:
+            return Deferred(
+                conv.fused(images, self.affine(conv.features), skip, rectify=rectify)[0]
+            )
+        outputs, found = conv.fused(images, with_moments=True)
+        maps = Deferred(outputs, self.affine(conv.features, found), rectify)
+        return maps if skip is None else Deferred(maps.array(skip))
+
+    @nn.compact
+    def affine(self, channels: int, moments: Array | None = None) -> Array:
+        """The factors and offsets that normalise, by a batch's `moments` or else the averages."""
+        means = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
+        variances = self.variable("batch_stats", "var", jnp.ones, channels, jnp.float32)
+        scale = self.param("scale", nn.initializers.ones, (channels,), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (channels,), jnp.float32)
         mean, variance = means.value, variances.value
-        if not use_running_average:
-            moments = (_native_moments if is_native else _moments)(maps)
+        if moments is not None:
             if self.axis_name is not None and not self.is_initializing():
                 moments = lax.pmean(moments, self.axis_name)
-            mean, variance = moments[0], jnp.maximum(moments[1] - moments[0] ** 2, 0)
+            mean, square = jnp.unstack(moments)
+            variance = jnp.maximum(square - mean**2, 0)
             if not self.is_initializing():
                 means.value = self.momentum * means.value + (1 - self.momentum) * mean
                 variances.value = self.momentum * variances.value + (1 - self.momentum) * variance
         factor = scale * lax.rsqrt(variance + self.epsilon)
-        outputs = (_native_affine if is_native else _affine)(maps, factor, bias - mean * factor)
-        return outputs.reshape(features.shape).astype(self.dtype or result)
+        return jnp.stack([factor, bias - mean * factor])
 
 
-def _moments(maps: Array) -> Array:
-    """Each channel's mean, and its mean square."""
-    return jnp.stack([maps.mean((0, 1, 2)), jnp.square(maps).mean((0, 1, 2))])
-
-
-def _affine(maps: Array, factor: Array, offset: Array) -> Array:
-    return maps * factor[None, None, None] + offset[None, None, None]
-
-
-def _sums(first: Array, second: Array) -> Array:
-    """Each channel's `Σ first` and `Σ first · second`."""
-    shape = (_PARTS, 2, first.shape[-1])
-    return native.total(native.call("channel_sums", [shape], first, second)[0])
-
-
-def _pixels(maps: Array) -> int:
-    return maps.size // maps.shape[-1]
-
-
-def _moments_backward(arguments: tuple, _: Array, d_moments: Array) -> tuple:
-    (maps,) = arguments
-    d_mean, d_square = d_moments / _pixels(maps)
-    return (_affine(maps, 2 * d_square, d_mean),)
-
-
-def _affine_backward(arguments: tuple, _: Array, d_outputs: Array) -> tuple:
-    maps, factor, _ = arguments
-    d_offset, d_factor = _sums(d_outputs, maps)
-    return d_outputs * factor[None, None, None], d_factor, d_offset
-
-
-_native_moments = native.operation(lambda x: _sums(x, x) / _pixels(x), _moments, _moments_backward)
-_native_affine = native.operation(_affine, _affine, _affine_backward)
+def squashed(maps: Deferred, types: int) -> Array:
+    """Normalised maps `[..., types · D]` as capsules `[..., types, D]`, of about half a length."""
+    size = maps.shape[-1] // types
+    if maps.affine is None:
+        features = maps.array() / math.sqrt(size)
+    else:
+        features = dataclasses.replace(maps, affine=maps.affine / math.sqrt(size)).array()
+    return squash(features.reshape(*maps.shape[:-1], types, size))

@@ -12,6 +12,7 @@ from flax.traverse_util import unflatten_dict
 from flax.typing import Dtype
 from jax import Array
 
+from capsjax.convolution.maps import Deferred
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.layers import Conv
 from capsjax.layers.norm import BatchNorm
@@ -61,35 +62,32 @@ class ResNet(nn.Module):
     def __call__(self, images: Array, training: bool = False) -> Array:
         """With `training` it uses the batch's statistics."""
 
-        def layer(names: str, features: Array, channels: int, size: int, stride: int = 1) -> Array:
+        def layer(
+            names: str, maps: Any, channels: int, size: int, stride: int, **then: Any
+        ) -> Deferred:
             convolution, norm = names.split()
-            if size == 1:
-                features, stride = features[:, ::stride, ::stride], 1
-            elif stride > 1:  # PyTorch pads both edges alike, where SAME would favour the far one
-                features = _padded(features, size // 2)
-            padding = "VALID" if stride > 1 else "SAME"
             options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False, "name": convolution}
-            features = Conv(channels, size, stride, padding, self.convolution, **options)(features)
-            normalise = BatchNorm(0.9, 1e-5, self.axis_name, self.dtype, name=norm)
-            return normalise(features, use_running_average=not training)
+            # PyTorch pads both edges alike, where SAME would favour the far one.
+            convolve = Conv(channels, size, stride, size // 2, self.convolution, **options)
+            normalise = BatchNorm(0.9, 1e-5, self.axis_name, name=norm)
+            return normalise.after(convolve, maps, training, **then)
 
         *_, blocks, kernels = BACKBONES[self.kind]
-        features = _max_pool(nn.relu(layer("conv1 bn1", images, 64, 7, 2)))
+        features = layer("conv1 bn1", images, 64, 7, 2).max_pooled(3, 2, 1)
         for stage, block in ((k, each) for k, count in enumerate(blocks) for each in range(count)):
             at, stride = f"layer{stage + 1}_{block}", 2 if stage and not block else 1
-            hidden, width = features, 64 << stage
-            for index, size in enumerate(kernels, 1):
+            widths = [(64 << stage) * (4 if index == 2 else 1) for index in range(len(kernels))]
+            hidden, skip = Deferred(features), features
+            if widths[-1] != features.shape[-1]:
+                names = f"{at}_downsample_0 {at}_downsample_1"
+                skip = layer(names, features, widths[-1], 1, stride, rectify=False).array()
+            for index, (size, width) in enumerate(zip(kernels, widths, strict=True), 1):
                 hidden = layer(
                     f"{at}_conv{index} {at}_bn{index}",
-                    hidden if index == 1 else nn.relu(hidden),
-                    width * (4 if index == 3 else 1),
-                    size,
-                    stride if index == kernels.index(3) + 1 else 1,
+                    *(hidden, width, size, stride if index == kernels.index(3) + 1 else 1),
+                    skip=skip if index == len(kernels) else None,
                 )
-            if hidden.shape[-1] != features.shape[-1]:
-                names = f"{at}_downsample_0 {at}_downsample_1"
-                features = layer(names, features, hidden.shape[-1], 1, stride)
-            features = nn.relu(features + hidden)
+            features = hidden.array()
         return features
 
 
@@ -156,14 +154,3 @@ def _why_not_fetched(error: Exception) -> str:
         return f"the hub answered with status {response.status_code}"
     words = str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
     return f"{'the hub cannot be reached' if never_began else 'the download was cut'}: {words}"
-
-
-def _padded(features: Array, margin: int) -> Array:
-    return jnp.pad(features, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-
-
-def _max_pool(rectified: Array) -> Array:
-    """3×3 with a stride of 2, by slices: the gradient of `nn.max_pool` is slow on a CPU."""
-    x = _padded(rectified, 1)
-    x = jnp.maximum(jnp.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
-    return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])

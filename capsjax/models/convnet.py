@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import flax.linen as nn
-import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array
 
 from capsjax.config import Settings
+from capsjax.convolution.maps import Deferred
 from capsjax.errors import CapsjaxError
 from capsjax.layers import Conv, Stem
 from capsjax.layers.conv import square
@@ -62,7 +62,7 @@ class ConvNet(nn.Module):
                 kernel_init=init,
                 name=f"conv_{index}",
             )(hidden, rectify=not self.pooled)
-            hidden = nn.relu(_max_pool(hidden)) if self.pooled else hidden
+            hidden = _max_pool(hidden) if self.pooled else hidden
         hidden = hidden.reshape(*hidden.shape[:-3], math.prod(hidden.shape[-3:]))
         for index, size in enumerate(self.dense_sizes):
             dense = nn.Dense(size, dtype=self.dtype, kernel_init=init, name=f"dense_{index}")
@@ -72,12 +72,11 @@ class ConvNet(nn.Module):
 
 
 def _max_pool(features: Array) -> Array:
-    """2×2, by slices: the gradient of `nn.max_pool` is slow on a CPU. An odd edge is dropped."""
-    height, width = (size // 2 * 2 for size in features.shape[-3:-1])
-    if not height or not width:
+    """ReLU, and the largest of each 2×2. An odd edge is dropped."""
+    if min(features.shape[-3:-1]) < 2:
         raise CapsjaxError("The images are too small to be pooled twice. Use --model=cnn.")
-    rows = jnp.maximum(features[..., 0:height:2, :, :], features[..., 1:height:2, :, :])
-    return jnp.maximum(rows[..., 0:width:2, :], rows[..., 1:width:2, :])
+    pooled = Deferred(features.reshape(-1, *features.shape[-3:]), rectify=True).max_pooled(2, 2)
+    return pooled.reshape(*features.shape[:-3], *pooled.shape[1:])
 
 
 def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:

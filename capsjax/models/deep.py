@@ -1,7 +1,6 @@
 """Capsules on a residual stem, and their twin, which pools the same features by their average."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,13 @@ import flax.linen as nn
 from flax.typing import Dtype
 from jax import Array, lax
 
-from capsjax.activations import length, squash
+from capsjax.activations import length
 from capsjax.config import Settings, option
+from capsjax.convolution.maps import Deferred
 from capsjax.layers import Conv, GridCapsules, RoutedCapsules, Stem
 from capsjax.layers.conv import square
 from capsjax.layers.drawing import as_matrix
-from capsjax.layers.norm import BatchNorm
+from capsjax.layers.norm import BatchNorm, squashed
 from capsjax.models import sizing
 from capsjax.models.building import WithDecoder, WithRouting, register_model
 from capsjax.models.classification import Classification, classified, dense_head
@@ -48,11 +48,9 @@ class CapsuleHead(WithRouting):
     dtype: Dtype | None = None
 
     @nn.nowrap
-    def route(self, features: Array, shared_weights: bool = True) -> Routed:
+    def route(self, maps: Deferred, shared_weights: bool = True) -> Routed:
         """From normalised `[N, *sides, primary_types · primary_size]` to the class capsules."""
-        # Normalised channels would make every capsule long. These start at a length of a half.
-        features /= math.sqrt(self.primary_size)
-        grid = squash(features.reshape(*features.shape[:-1], self.primary_types, self.primary_size))
+        grid = squashed(maps, self.primary_types)
         self.sow("intermediates", "inputs", length(grid))
         layer, sides = (self.classes, self.class_size, self.router()), len(self.image_shape) - 1
         options: dict[str, Any] = {"gain": 0.5, "dtype": self.dtype, "name": "routed"}
@@ -82,26 +80,26 @@ class _Residual(nn.Module):
     def _sides(self) -> int:
         return len(self.image_shape) - 1
 
-    def _features(self, images: Array, training: bool) -> Array:
+    def _features(self, images: Array, training: bool) -> Deferred:
         """`[N, H', W', types · size]`, normalised."""
 
-        def layer(name: str, features: Array, channels: int, stride: int = 1) -> Array:
+        def layer(name: str, maps: Any, channels: int, stride: int = 1, **then: Any) -> Deferred:
             size, init = square(3, self.image_shape), as_matrix(nn.initializers.he_normal())
             options: dict[str, Any] = {"dtype": self.dtype, "kernel_init": init, "use_bias": False}
             convolve = Conv(channels, size, stride, "SAME", self.convolution, **options, name=name)
-            features = convolve(features)
-            norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name=f"{name}_norm")
-            return norm(features, use_running_average=not training)
+            norm = BatchNorm(axis_name=self.axis_name, name=f"{name}_norm")
+            return norm.after(convolve, maps, training, **then)
 
         stem = Stem(self.stem, self.convolution, self.dtype, self._sides, name="stem_layers")
-        features = stem(images)
+        maps: Any = stem(images)
         for stage, stride in enumerate(self.stage_strides):
             name, channels = f"stage_{stage}", self.width << stage
-            features = nn.relu(layer(name, features, channels, stride))
+            maps = layer(name, maps, channels, stride)
             for block in range(self.depth):
-                hidden = nn.relu(layer(f"{name}_{block}a", features, channels))
-                features = nn.relu(features + layer(f"{name}_{block}b", hidden, channels))
-        return layer("primary", features, self.primary_types * self.primary_size)
+                skip = maps.array()
+                hidden = layer(f"{name}_{block}a", skip, channels)
+                maps = layer(f"{name}_{block}b", hidden, channels, skip=skip)
+        return layer("primary", maps, self.primary_types * self.primary_size, rectify=False)
 
 
 @register_model("deep", _SPEC)
@@ -137,6 +135,8 @@ class DeepConvNet(_Residual):
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None
     ) -> Classification:
         """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
-        features = nn.relu(self._features(images, training=keys is not None))
+        features = dataclasses.replace(
+            self._features(images, keys is not None), rectify=True
+        ).array()
         pooled = features.mean(range(-self._sides - 1, -1))
         return dense_head(pooled, self.classes, self.dtype, self.multi_label)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from capsjax.activations import exponential_squash, length
+from capsjax.convolution.maps import Deferred
 from capsjax.errors import CapsjaxError
 from capsjax.layers import Conv, RoutedCapsules, Stem
 from capsjax.layers.conv import square
@@ -58,6 +59,7 @@ class EfficientCapsNet(WithRouting, WithDecoder):
         features = Stem(self.stem, self.convolution, self.dtype, name="stem_layers")(images)
         if any(1 < side < _SMALLEST_SIDE for side in features.shape[-3:-1]):
             raise CapsjaxError(f"--model=efficient needs at least {_SMALLEST_SIDE} pixels a side.")
+        maps = Deferred(features)
         for index, (channels, side, stride) in enumerate(_CONVOLUTIONS):
             conv = Conv(
                 channels,
@@ -68,9 +70,10 @@ class EfficientCapsNet(WithRouting, WithDecoder):
                 kernel_init=nn.initializers.he_normal(),
                 name=f"conv_{index}",
             )
-            norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name=f"norm_{index}")
-            features = norm(conv(features, rectify=True), use_running_average=keys is None)
-        sums = _Depthwise(name="primary")(features)
+            norm = BatchNorm(axis_name=self.axis_name, name=f"norm_{index}")
+            outputs, moments = conv.fused(maps, rectify=True, with_moments=keys is not None)
+            maps = Deferred(outputs, norm.affine(channels, moments))
+        sums = _Depthwise(name="primary")(maps.array())
         types = sums.shape[-1] // _PRIMARY_SIZE
         poses = exponential_squash(sums.reshape(*sums.shape[:-1], types, _PRIMARY_SIZE))
         self.sow("intermediates", "inputs", length(poses)[..., None, None, :])

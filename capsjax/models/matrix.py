@@ -9,7 +9,7 @@ from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers import Conv, ConvCapsules, GridCapsules, Stem
-from capsjax.layers.conv import square
+from capsjax.layers.conv import DenseConv, square
 from capsjax.models import sizing
 from capsjax.models.building import WithRouting, register_model
 from capsjax.models.classification import Classification, classified
@@ -60,7 +60,13 @@ class MatrixCapsNet(WithRouting):
             kernel_init=nn.initializers.he_normal(),
             name="conv",
         )(features, rectify=True)
-        primary = nn.Dense(types * (_POSE_SIZE + 1), dtype=self.dtype, name="primary")
+        primary = DenseConv(
+            types * (_POSE_SIZE + 1),
+            1,
+            convolution=self.convolution,
+            dtype=self.dtype,
+            name="primary",
+        )
         outputs = primary(features).reshape(*features.shape[:-1], types, _POSE_SIZE + 1)
         poses, activations = outputs[..., 1:], nn.sigmoid(outputs[..., 0])
 

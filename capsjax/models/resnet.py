@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 
 from capsjax.config import Settings, option
 from capsjax.errors import CapsjaxError
+from capsjax.layers.conv import DenseConv
 from capsjax.layers.norm import BatchNorm
 from capsjax.models import sizing
 from capsjax.models.backbones import BACKBONES, ResNet, normalised, read_weights
@@ -97,10 +99,12 @@ class ResNetCapsules(_Pretrained, CapsuleHead):
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None
     ) -> Classification:
         """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
-        dense = nn.Dense(self.primary_types * self.primary_size, False, self.dtype, name="primary")
-        norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name="primary_norm")
-        features = norm(dense(self._features(images, keys is not None)), keys is None)
-        return classified(self.route(features), targets)
+        options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False, "name": "primary"}
+        channels, training = self.primary_types * self.primary_size, keys is not None
+        dense = DenseConv(channels, 1, convolution=self.convolution, **options)
+        norm = BatchNorm(axis_name=self.axis_name, name="primary_norm")
+        maps = norm.after(dense, self._features(images, training), training, rectify=False)
+        return classified(self.route(maps), targets)
 
 
 @register_model("resnet_cnn", dataclasses.replace(_SPEC, fit=lambda *_: {}, has_capsules=False))

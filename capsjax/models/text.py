@@ -12,6 +12,7 @@ from jax import Array
 from capsjax.activations import squash
 from capsjax.config import option
 from capsjax.layers import Conv, SetCapsules
+from capsjax.layers.conv import DenseConv
 from capsjax.models.building import WithRouting, register_model
 from capsjax.models.classification import (
     Classification,
@@ -88,7 +89,9 @@ class TextCapsNet(WithRouting, _Phrases):
     ) -> Classification:
         """Classifies `[N, L]`, where 0 is padding. `keys` switch dropout on."""
         phrases, mask = self._phrases(tokens, keys)
-        primary = nn.Dense(self.primary_size, dtype=self.dtype, name="primary")(phrases)
+        primary = DenseConv(
+            self.primary_size, (1,), convolution=self.convolution, dtype=self.dtype, name="primary"
+        )(phrases)
         # Votes start larger with more classes, and one class would then win every token for good.
         if self.routing == "dynamic":
             temperature = self.routing_options.get("temperature", 1) * self.classes / 2

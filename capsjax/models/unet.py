@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array, lax
 
-from capsjax.activations import squash
 from capsjax.config import option
+from capsjax.convolution.maps import Deferred
 from capsjax.layers import Conv, RoutedCapsules
-from capsjax.layers.norm import BatchNorm
+from capsjax.layers.conv import DenseConv
+from capsjax.layers.norm import BatchNorm, squashed
 from capsjax.models.building import WithRouting, register_model
-from capsjax.models.classification import Classification, dense_head, from_lengths
+from capsjax.models.classification import Classification, from_lengths
 from capsjax.models.network import ModelSpec
 
 LEVELS = 3
@@ -29,6 +30,14 @@ _SPEC = ModelSpec(
     is_dense=True,
     twin="unet",
 )
+
+
+class _Halving(Conv):
+    """A convolution of size 2 and stride 2, stored as one of size 1 on folded blocks."""
+
+    @nn.nowrap
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*[1] * (len(shape) - 2), math.prod(shape[:-1]), shape[-1])
 
 
 @register_model("unet", dataclasses.replace(_SPEC, has_capsules=False))
@@ -55,51 +64,60 @@ class UNet(nn.Module):
         """Scores each pixel of `[N, *sides, C]`. With `keys` it uses the batch's statistics."""
         sides, width = images.ndim - 2, self.width - self.width % self.types
 
-        def layer(name: str, features: Array, channels: int, size: int = 3) -> Array:
+        def layer(
+            name: str, maps: Any, channels: int, size: int = 3, rectify: bool = True
+        ) -> Deferred:
             options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False, "name": name}
-            convolve = Conv(channels, (size,) * sides, 1, "SAME", self.convolution, **options)
-            norm = BatchNorm(axis_name=self.axis_name, dtype=self.dtype, name=f"{name}_norm")
-            return norm(convolve(features), use_running_average=keys is None)
+            kind, stride = (_Halving, 2) if size == 2 else (Conv, 1)
+            convolve = kind(channels, (size,) * sides, stride, "SAME", self.convolution, **options)
+            norm = BatchNorm(axis_name=self.axis_name, name=f"{name}_norm")
+            return norm.after(convolve, maps, keys is not None, rectify=rectify)
 
-        fine = nn.relu(layer("conv_fine", images, _FINE_CHANNELS))
-        features, skips = nn.relu(layer("conv_in", fold(fine), width, 1)), []
+        def last(name: str, maps: Any, channels: int) -> Deferred:
+            return self.activate(layer(name, maps, channels, rectify=self.types == 1))
+
+        fine = layer("conv_fine", images, _FINE_CHANNELS).array()
+        maps: Any = layer("conv_in", fine, width, 2)
+        skips = []
         for level in range(LEVELS):
             channels = width << level
             if level:
-                skips.append(features)
-                features = self.down(f"down_{level}", features, channels)
-            features = nn.relu(layer(f"conv_{level}a", features, channels))
-            features = self.activate(layer(f"conv_{level}b", features, channels))
+                skips.append(maps.array())
+                maps = self.down(f"down_{level}", skips[-1], channels)
+            maps = last(f"conv_{level}b", layer(f"conv_{level}a", maps, channels), channels)
         for level in reversed(range(LEVELS - 1)):
             channels = width << level
-            features = jnp.concatenate(
-                [self.up(f"up_{level}", features, channels), skips.pop()], -1
-            )
-            features = layer(f"merge_{level}", features, channels)
-            features = self.activate(features) if level else nn.relu(features)
-        coarse = unfold(layer("out", features, _FINE_CHANNELS << sides, 1))
-        return self.head(nn.relu(coarse + fine))
+            joined = jnp.concatenate([self.up(f"up_{level}", maps, channels), skips.pop()], -1)
+            maps = (last if level else layer)(f"merge_{level}", joined, channels)
+        coarse = layer("out", maps, _FINE_CHANNELS << sides, 1, rectify=False).array()
+        return self.head(Deferred(unfold(coarse) + fine, rectify=True))
 
     @nn.nowrap
-    def activate(self, features: Array) -> Array:
-        """The non-linearity before a change of size."""
-        return nn.relu(features)
+    def activate(self, maps: Deferred) -> Deferred:
+        """The non-linearity before a change of size, if it is not ReLU."""
+        return maps
 
     @nn.nowrap
     def down(self, name: str, features: Array, channels: int) -> Array:
         """Halves the sides, as a convolution of size 2 and stride 2."""
-        return nn.relu(nn.Dense(channels, dtype=self.dtype, name=name)(fold(features)))
+        return self._dense(name, features, channels, 2, rectify=True)
 
     @nn.nowrap
-    def up(self, name: str, features: Array, channels: int) -> Array:
+    def up(self, name: str, maps: Deferred, channels: int) -> Array:
         """Doubles the sides, as a transposed convolution of size 2 and stride 2."""
-        dense = nn.Dense(channels << (features.ndim - 2), dtype=self.dtype, name=name)
-        return nn.relu(unfold(dense(features)))
+        return unfold(self._dense(name, maps, channels << (len(maps.shape) - 2), rectify=True))
 
     @nn.nowrap
-    def head(self, features: Array) -> Classification:
+    def head(self, maps: Deferred) -> Classification:
         """Each pixel's scores."""
-        return dense_head(features, self.classes, self.dtype)
+        logits = self._dense("logits", maps, self.classes)
+        return Classification(nn.softmax(logits), logits)
+
+    @nn.nowrap
+    def _dense(self, name: str, maps: Any, channels: int, side: int = 1, **then: bool) -> Array:
+        window = (side,) * (len(maps.shape) - 2), side, "VALID"
+        dense = DenseConv(channels, *window, self.convolution, dtype=self.dtype, name=name)
+        return dense(maps, **then)
 
 
 @register_model("caps_unet", _SPEC)
@@ -115,10 +133,8 @@ class CapsUNet(WithRouting, UNet):
     types = _TYPES
 
     @nn.nowrap
-    def activate(self, features: Array) -> Array:
-        capsules = _as_capsules(features, _TYPES)
-        # Normalised channels would make every capsule long. These start at a length of a half.
-        return _as_channels(squash(capsules / math.sqrt(capsules.shape[-1])))
+    def activate(self, maps: Deferred) -> Deferred:
+        return Deferred(_as_channels(squashed(maps, _TYPES)))
 
     @nn.nowrap
     def down(self, name: str, features: Array, channels: int) -> Array:
@@ -126,14 +142,16 @@ class CapsUNet(WithRouting, UNet):
         return _as_channels(self._routed(name, _TYPES, channels // _TYPES)(children).poses)
 
     @nn.nowrap
-    def up(self, name: str, features: Array, channels: int) -> Array:
+    def up(self, name: str, maps: Deferred, channels: int) -> Array:
+        features = maps.array()
         layer = self._routed(name, _TYPES << (features.ndim - 2), channels // _TYPES)
         return unfold(_as_channels(layer(_as_capsules(features, _TYPES)).poses))
 
     @nn.nowrap
-    def head(self, features: Array) -> Classification:
-        dense = nn.Dense(self.classes * _CLASS_SIZE, dtype=self.dtype, name="logits")
-        squares = jnp.square(_as_capsules(dense(features), self.classes)).sum(-1)
+    def head(self, maps: Deferred) -> Classification:
+        channels = self._dense("logits", maps, self.classes * _CLASS_SIZE)
+        # XLA's own sum over so short an axis is slow on a CPU.
+        squares: Any = sum(jnp.unstack(jnp.square(_as_capsules(channels, self.classes)), axis=-1))
         lengths = squares / (1 + squares)  # those of the squashed capsules
         return Classification(lengths, from_lengths(lengths))
 

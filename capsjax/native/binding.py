@@ -44,7 +44,7 @@ def call(
     """Runs a C++ kernel. It belongs inside the `native` function of an `operation`.
 
     Args:
-        kernel: its name in `kernels/call.h`.
+        kernel: its name in `kernels/kernels.cc`.
         results: the shapes of its outputs. None leaves an optional one out.
         arrays: its inputs. None leaves an optional one out.
         in_place: maps inputs to the outputs that may take their memory.
@@ -66,12 +66,13 @@ def total(parts: Array) -> Array:
 def operation(
     native: Callable[..., Any],
     twin: Callable[..., Any],
-    backward: Callable[[tuple, Any, Any], tuple] | None = None,
+    backward: Callable[[tuple, Any, Any, tuple], tuple] | None = None,
 ) -> Callable[..., Any]:
     """A function of pytrees of arrays, which is `native` wherever it can be, and otherwise `twin`.
 
-    `backward(arguments, results, cotangents)` gives the arguments' cotangents natively. Without
-    it, the gradient is the twin's.
+    `backward(arguments, results, cotangents, wanted)` gives the arguments' cotangents natively.
+    `wanted` has a boolean for each array; where that is false, any array of its shape will do.
+    Without `backward`, the gradient is the twin's.
     """
 
     def apply(*arguments: Any) -> Any:
@@ -83,12 +84,14 @@ def operation(
         def flat(function: Callable[..., Any]) -> _Flat:
             return lambda *leaves: jax.tree.leaves(function(*given.unflatten(leaves)))
 
-        def flat_backward(*leaves: Array) -> Sequence[Array]:
+        def flat_backward(wanted: Sequence[bool], *leaves: Array) -> Sequence[Array]:
             assert backward is not None
             rest, count = leaves[given.num_leaves :], returned.num_leaves
             results, cotangents = returned.unflatten(rest[:count]), returned.unflatten(rest[count:])
             arguments = given.unflatten(leaves[: given.num_leaves])
-            return jax.tree.leaves(backward(arguments, results, cotangents))
+            return jax.tree.leaves(
+                backward(arguments, results, cotangents, given.unflatten(wanted))
+            )
 
         pair = _Pair(flat(native), flat(twin), backward and flat_backward)
         return returned.unflatten(_run_p.bind(*leaves, pair=pair))
@@ -98,18 +101,20 @@ def operation(
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Pair:
-    """Functions of flat arrays. `backward` takes the inputs, the outputs and their cotangents."""
+    """Functions of flat arrays. `backward` takes which are wanted, inputs, outputs, cotangents."""
 
     native: _Flat
     twin: _Flat
     backward: _Flat | None = None
 
-    def pulled_back(self, inputs: int, outputs: int) -> "_Pair":
+    def pulled_back(self, wanted: Sequence[bool], outputs: int) -> "_Pair":
+        inputs = len(wanted)
+
         def twin(*arrays: Array) -> Sequence[Array]:
             return jax.vjp(self.twin, *arrays[:inputs])[1](list(arrays[inputs + outputs :]))
 
         assert self.backward is not None
-        return _Pair(self.backward, twin)
+        return _Pair(functools.partial(self.backward, wanted), twin)
 
     def pushed_forward(self, inputs: int) -> _Flat:
         return lambda *arrays: jax.jvp(self.twin, arrays[:inputs], arrays[-inputs:])[1]
@@ -162,8 +167,8 @@ def _transpose_run(cotangents: Sequence[Any], *arrays: Any, pair: _Pair) -> list
 
 def _transpose_tangent(cotangents: Sequence[Any], *arrays: Any, pair: _Pair, inputs: int) -> list:
     known, cotangents = arrays[:-inputs], list(map(ad.instantiate_zeros, cotangents))
-    pulled = _run_p.bind(*known, *cotangents, pair=pair.pulled_back(inputs, len(cotangents)))
-    wanted = map(ad.is_undefined_primal, arrays[-inputs:])
+    wanted = list(map(ad.is_undefined_primal, arrays[-inputs:]))
+    pulled = _run_p.bind(*known, *cotangents, pair=pair.pulled_back(wanted, len(cotangents)))
     return [None] * len(known) + [x if w else None for x, w in zip(pulled, wanted, strict=True)]
 
 

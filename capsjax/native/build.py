@@ -23,11 +23,12 @@ INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {"portable": ()}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS |= {"avx2": ("-mavx2", "-mfma"), "avx512": ("-mavx512f", "-mfma")}
 
-_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", "-pthread")
+_FLAGS: tuple[str, ...] = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno")
+_FLAGS += ("-fPIC", "-fvisibility=hidden", "-pthread")
 # Vectors never cross the libraries' boundary, so how they would be passed there does not matter.
 _WARNINGS = ("-Wall", "-Wextra", "-Wno-psabi")
 # These have no arithmetic, so one object serves every instruction set.
-_PLAIN = ("handler.cc", "team.cc")
+_PLAIN = ("handler.cc", "kernels.cc", "team.cc")
 
 
 class BuildError(Exception):

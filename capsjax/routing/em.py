@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from capsjax.precision import float_types
-from capsjax.routing.implicit import Votes, as_votes
+from capsjax.routing.implicit import LEAST_MASS, Votes, as_votes
 from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Softmax,
@@ -20,8 +20,6 @@ from capsjax.routing.options import (
 )
 from capsjax.routing.outputs import checked_output_mask, closing, kept_results, without_unreachable
 from capsjax.routing.votes import Routed
-
-_LEAST_MASS = 1e-8
 
 
 class _Mixture(NamedTuple):
@@ -98,12 +96,12 @@ def em_routing(
     )
     zeros = lax.optimization_barrier(votes.zero_logits())
     uniform = couplings_of(zeros, prior, mask, softmax)
-    usual_mass = uniform.sum(-2) + _LEAST_MASS if normalize_mass else 1
+    usual_mass = uniform.sum(-2) + LEAST_MASS if normalize_mass else 1
 
     def maximise(t: ArrayLike, couplings: Array) -> _Mixture:
         assigned = couplings * active[..., None]
         mass = assigned.sum(-2)
-        means, variances = votes.moments(assigned / (mass[..., None, :] + _LEAST_MASS))
+        means, variances = votes.moments(assigned, mass)
         variances += variance_floor
         cost = (size * beta_u + jnp.log(variances).sum(-1) / 2) * mass / usual_mass
         sharpness = inverse_temperature * (1 - 0.95 ** (jnp.asarray(t, wide) + 1))

@@ -45,6 +45,7 @@ from capsjax.routing.outputs import (
 )
 from capsjax.routing.passes import History, Operands, Options, Passes
 from capsjax.routing.votes import Routed, are_shared, compute_votes, votes_shape
+from capsjax.routing.whole import fit_whole, route_whole
 from capsjax.varying import is_explicitly_sharded, varying_like
 
 # In JAX a smaller batch gains nothing, as its votes are no larger than the weights. It is routed
@@ -171,6 +172,10 @@ def _route(
     )
     iterate = _iterate_in_both_modes if is_small else _iterate
     routed_poses, query = iterate(_Setup(passes, options, pure_activate), operands, parameters)
+    is_plain = all(x is None for x in (bias, prior, temperature)) and not options.stop_gradient
+    poses, weights, _ = operands
+    if is_plain and activation is squash and passes is NativePasses and fit_whole(poses, weights):
+        routed_poses = route_whole(poses, weights, options)  # the loop is then only for couplings
     # A pass of its own, which XLA drops if the couplings are not used.
     fixed = lax.stop_gradient if options.stop_gradient else lambda tree: tree
     couplings = passes(fixed(operands), options).couplings(fixed(query))
@@ -276,7 +281,7 @@ def _iterate_in_both_modes(setup: _Setup, operands: Operands, parameters: list[A
         results, (_, _, *history) = _forward(setup, *arguments)
         return results, history
 
-    def backward(arguments: tuple, outputs: Any, cotangents: Any) -> tuple:
+    def backward(arguments: tuple, outputs: Any, cotangents: Any, wanted: tuple) -> tuple:
         return _backward(setup, (*arguments, *outputs[1]), cotangents[0])
 
     return native.operation(forward, forward, backward)(operands, parameters)[0]

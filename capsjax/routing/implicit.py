@@ -17,6 +17,8 @@ from capsjax.routing.outputs import kept_pairs, kept_weights
 from capsjax.routing.shared import coupled_sums
 from capsjax.routing.votes import are_shared, compute_matrix_votes, compute_votes
 
+LEAST_MASS = 1e-8
+
 
 class Votes:
     """Stands for `û`, `[..., I, J, E]`. A subclass is a pytree, and overrides what it can."""
@@ -66,11 +68,15 @@ class Votes:
         """`û_ij · query_j`."""
         return jnp.einsum("...ije,...je->...ij", self.array(), query, precision=precision)
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        """`μ_j = Σ_i w_ij û_ij`, and `Σ_i w_ij (û_ij − μ_j)²`."""
-        votes = self.array()
-        means = (weights[..., None] * votes).sum(-3)
-        return means, (weights[..., None] * jnp.square(votes - means[..., None, :, :])).sum(-3)
+    def moments(self, shares: Array, mass: Array) -> tuple[Array, Array]:
+        """`μ_j = Σ_i w_ij û_ij` and `Σ_i w_ij (û_ij − μ_j)²`, for `w = shares / (mass + ε)`.
+
+        The `mass` is the sum of the shares, `[..., J]`.
+        """
+        votes, totals = self.array(), mass[..., None] + LEAST_MASS
+        means = (shares[..., None] * votes).sum(-3) / totals
+        squares = jnp.square(votes - means[..., None, :, :])
+        return means, (shares[..., None] * squares).sum(-3) / totals
 
     def distances(self, means: Array, variances: Array) -> Array:
         """`Σ_e (û_ij − μ_j)² / σ²_j`."""
@@ -133,12 +139,15 @@ class NativeVotes(Votes):
     def agree(self, query: Array, precision: lax.PrecisionLike = None) -> Array:
         return self._score(self._zero, query, self._zero)
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
+    def moments(self, shares: Array, mass: Array) -> tuple[Array, Array]:
         # Squares are summed around the mean, where nothing cancels. The results are the same
         # around any centre, so the centre needs no gradient.
-        centres = lax.stop_gradient(self).pool(lax.stop_gradient(weights))
-        firsts, seconds = self._moments(weights, centres)
-        mass = weights.sum(-2)[..., None]
+        totals = mass[..., None] + LEAST_MASS
+        centres = lax.stop_gradient(self).pool(lax.stop_gradient(shares)) / lax.stop_gradient(
+            totals
+        )
+        firsts, seconds = (each / totals for each in self._moments(shares, centres))
+        mass = mass[..., None] / totals
         means = firsts + mass * centres
         misses = means - centres
         return means, seconds - misses * (2 * firsts - mass * misses)

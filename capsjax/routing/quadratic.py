@@ -40,13 +40,15 @@ def _score(poses: Array, weights: Array, *coefficients: Array) -> Array:
     return native.call("votes_score", [shape], poses, weights, *coefficients, parts=parts)[0]
 
 
-def _moments_backward(arguments: tuple, sums: list[Array], cotangents: list[Array]) -> tuple:
+def _moments_backward(
+    arguments: tuple, sums: list[Array], cotangents: list[Array], _: tuple
+) -> tuple:
     poses, weights, centres, shares = arguments
     d_shares = _score(poses, weights, centres, *cotangents)
     return *_backward(poses, weights, centres, *cotangents, shares, sums[0]), d_shares
 
 
-def _score_backward(arguments: tuple, scores: Array, d_scores: Array) -> tuple:
+def _score_backward(arguments: tuple, scores: Array, d_scores: Array, wanted: tuple) -> tuple:
     poses, weights, centres, *_ = arguments
     sums = _moments(poses, weights, centres, d_scores)
     return *_backward(*arguments, d_scores, sums[0]), *sums

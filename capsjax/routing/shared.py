@@ -21,7 +21,7 @@ def coupled_sums(poses: Array, sought: Array, leaky: bool, precision: lax.Precis
     def forward(poses: Array, sought: Array) -> Array:
         return native.call("shared_pool", [sought.shape], poses, sought, leaky=leaky)[0]
 
-    def backward(arguments: tuple, _: Array, d_sums: Array) -> tuple:
+    def backward(arguments: tuple, _: Array, d_sums: Array, wanted: tuple) -> tuple:
         shapes = [array.shape for array in arguments]
         return tuple(native.call("shared_pool_backward", shapes, *arguments, d_sums, leaky=leaky))
 

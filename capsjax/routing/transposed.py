@@ -184,8 +184,8 @@ class InterleavedVotes(Votes):
         logits = [votes.agree(part, precision) for votes, part in self._by_output(query)]
         return _interleave(logits, self.stride)
 
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        moments = [votes.moments(part) for votes, part in self._by_input(weights)]
+    def moments(self, shares: Array, mass: Array) -> tuple[Array, Array]:
+        moments = [votes.moments(part, part.sum(-2)) for votes, part in self._by_input(shares)]
         means, variances = zip(*moments, strict=True)
         return _interleave(means, self.stride), _interleave(variances, self.stride)
 

@@ -41,14 +41,17 @@ class Calibration(NamedTuple):
 
     def probabilities(self, scores: np.ndarray, has_several: bool) -> np.ndarray:
         """`[N, J]`, in float64."""
-        from scipy import special
-
         scores = scores.astype(np.float64)
         if has_several:
+            from scipy import special
+
             logits = special.logit(scores.clip(_TINY, 1 - _TINY))
             return special.expit(self.slope * logits + self.offset)
         if not len(scores):
             return scores
         # Scores of a plugin's model may be logits, and not lie between 0 and 1.
-        logits = np.where(scores.min(-1, keepdims=True) < 0, scores, np.log(scores.clip(_TINY**4)))
-        return special.softmax(self.slope * logits, -1)
+        logits = np.where(
+            scores.min(-1, keepdims=True) < 0, scores, np.log(np.maximum(scores, _TINY**4))
+        )
+        weights = np.exp(self.slope * (logits - logits.max(-1, keepdims=True)))
+        return weights / weights.sum(-1, keepdims=True)

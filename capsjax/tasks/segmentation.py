@@ -166,7 +166,8 @@ class SegmentationTask(TaskKind):
 
     def predictions(self, outputs: Classification) -> Predictions:
         scores = outputs.scores.astype(jnp.float32)
-        return {"classes": scores.argmax(-1).astype(jnp.uint8), "scores": scores}
+        ranked = scores if outputs.logits is None else outputs.logits  # training needs no scores
+        return {"classes": ranked.argmax(-1).astype(jnp.uint8), "scores": scores}
 
     @property
     def selection(self) -> tuple[str, bool]:

@@ -23,6 +23,7 @@ from capsjax.training.task import Task
 LARGEST_RESIDENT_BYTES = 2**29
 _MOST_SPARE_BYTES = 2**25
 _MOST_STEPS_PER_DISPATCH = 50
+_EXAMPLES_AHEAD = 4096
 # The peak that shuffling takes on the host, for each example that is fed.
 _SHUFFLING_BYTES = 80
 
@@ -68,6 +69,7 @@ class Engine:
             self._resident = jax.tree.map(_rounded_up, self._examples.arrays)
         self._one_fed = self._fed(np.zeros(1, np.int64))
         self._positions = parallel.local_positions(config.batch_size)
+        self._order = 0, np.zeros((0, 0, 0), np.int64)
 
     @property
     def parameters(self) -> int:
@@ -120,9 +122,7 @@ class Engine:
 
     def arguments(self, count: int, signal: int = 0) -> tuple[Any, ...]:
         """The inputs with which `run` takes the next `count` steps, on this host's examples."""
-        starts = (self.step + np.arange(count)) * self._config.batch_size
-        places = starts[None, :, None] + self._positions[:, None, :]
-        indices = example_indices(self._config.seed, places, len(self._examples))
+        indices = self._next_indices(count)
         flat = self._fed(indices.ravel())
         batches = jax.tree.map(lambda x: x.reshape(*indices.shape, *x.shape[1:]), flat)
         return self._arguments_with(batches, signal)
@@ -130,6 +130,19 @@ class Engine:
     def state(self) -> State:
         """The state after all dispatched steps, on the host."""
         return parallel.to_host(self._state)
+
+    def _next_indices(self, count: int) -> np.ndarray:
+        """`[devices, count, share]`. Working out many steps' takes hardly longer than one's."""
+        first, known = self._order
+        if not first <= self.step <= first + known.shape[1] - count:
+            steps = self.step + np.arange(max(count, _EXAMPLES_AHEAD // self._positions.size))
+            places = steps[None, :, None] * self._config.batch_size + self._positions[:, None, :]
+            first, known = (
+                self.step,
+                example_indices(self._config.seed, places, len(self._examples)),
+            )
+            self._order = first, known
+        return known[:, self.step - first : self.step - first + count]
 
     def _fed(self, indices: np.ndarray) -> Batch:
         """What the host sends: the examples, or their indices if the devices hold the data."""
@@ -161,7 +174,8 @@ def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any) -> An
         average = variables if config.ema_decay else None
         return State(jnp.int32(0), variables, optimizer.init(variables["params"]), average)
 
-    return jax.jit(initial_state)
+    # It runs once, so compiling it well would cost more than it saves.
+    return jax.jit(initial_state, compiler_options={"xla_backend_optimization_level": 1})
 
 
 def _stepper(

@@ -38,7 +38,7 @@ def test_baselines_shrink_with_the_capsnet():
 
 def test_pooling_is_flaxs():
     features = normal(2, 7, 6, 3)
-    assert_identical(convnet._max_pool(features), nn.max_pool(features, (2, 2), (2, 2)))
+    assert_identical(convnet._max_pool(features), nn.max_pool(nn.relu(features), (2, 2), (2, 2)))
 
 
 def test_dropout_follows_each_examples_key_and_only_in_training():

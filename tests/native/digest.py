@@ -6,25 +6,33 @@ import pathlib
 import jax
 import numpy as np
 
-from capsjax import fused_dynamic_routing
-from capsjax.convolution.dispatch import convolve_with_bias
+from capsjax import fused_dynamic_routing, squash
+from capsjax.convolution.maps import Deferred
 from capsjax.routing.implicit import votes_of
 from tests.helpers import normal
-from tests.native.test_kernels import both_ways
+from tests.native.test_kernels import both_ways, fused
 
 
 def main():
     results = [
         both_ways(
-            lambda *x, method=method: convolve_with_bias(
-                *x, 2, "SAME", method=method, rectify=True
-            ),
-            *(normal(batch, side, side, 70), normal(5, 5, 70, 130), normal(130)),
+            fused(stride, "SAME", method, rectify=True, with_moments=True),
+            Deferred(normal(batch, side, side, 70), normal(2, 70), rectify=True),
+            *(normal(taps, taps, 70, 130), normal(130)),
             is_native=True,
         )
         for method in ("patches", "winograd")
-        for batch, side in [(6, 45), (1, 9), (17, 21)]
+        for batch, side, taps, stride in [
+            (6, 45, 5, 2),
+            (1, 9, 5, 2),
+            (17, 21, 5, 2),
+            (1, 99, 3, 1),
+        ]
     ]
+    maps = Deferred(normal(20, 30, 30, 40), normal(2, 40), rectify=True)
+    results.append(both_ways(lambda x: (squash(x.array()), x.max_pooled(3, 2, 1)), maps))
+    small = normal(900, 16, 8), normal(16, 4, 8, 16)
+    results.append(both_ways(lambda *x: fused_dynamic_routing(*x).poses, *small))
     poses, weights = normal(70, 200, 16), normal(200, 10, 16, 16) / 30
     results += [
         both_ways(lambda *x: fused_dynamic_routing(*x).poses, poses, weights, is_native=True),

@@ -7,8 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from capsjax import compute_votes, dynamic_routing, em_routing, fused_dynamic_routing, native
+from capsjax import (
+    compute_votes,
+    dynamic_routing,
+    em_routing,
+    fused_dynamic_routing,
+    native,
+    squash,
+)
 from capsjax.convolution import convolve
+from capsjax.convolution.dispatch import fused_convolution
+from capsjax.convolution.maps import Deferred
+from capsjax.convolution.on_cpu import Operands
 from capsjax.routing import compute_matrix_votes
 from capsjax.routing.implicit import votes_of
 from tests.helpers import assert_close, normal
@@ -18,6 +28,18 @@ ROUTINGS = (
     lambda x, w: fused_dynamic_routing(x, w, 2).poses,
     lambda x, w: dynamic_routing(compute_votes(x, w), 2).poses,
 )
+
+
+def normalised(images, kernel, method):
+    """All that is fused around a convolution, and a squash that is large enough to be native."""
+    is_native, affine = method != "lax", kernel[0, 0, :2]
+    operands = Operands(Deferred(images, affine, rectify=True), kernel, affine[0])
+    outputs, _ = fused_convolution(operands, 1, 1, method=method, with_moments=True)
+    maps = Deferred(outputs, affine, rectify=True)
+    maps = jnp.tile(maps.array(images) if is_native else maps.in_jax(images), 8)
+    return squash(maps) if is_native else squash(maps[..., None], -2)[..., 0]
+
+
 # A native function, the same in plain JAX, a batch, and weights.
 SUBJECTS = {
     "convolution": (
@@ -25,6 +47,12 @@ SUBJECTS = {
         lambda x, w: convolve(x, w, 2, "SAME", method="lax"),
         normal(8, 6, 6, 2),
         normal(3, 3, 2, 4) / 4,
+    ),
+    "batch norm": (
+        lambda x, w: normalised(x, w, "auto"),
+        lambda x, w: normalised(x, w, "lax"),
+        normal(8, 6, 6, 4),
+        normal(3, 3, 4, 4) / 6,
     ),
     "routing": (*ROUTINGS, normal(8, 5, 2), normal(5, 3, 2, 4) / 2),
     "routing of few": (*ROUTINGS, normal(2, 5, 2), normal(5, 3, 2, 4) / 2),
@@ -140,6 +168,23 @@ def test_explicit_sharding(subject):
         assert_close(jax.jit(ours)(*map(jax.device_put, arrays, SPECS)), expected, 1e-4)
 
 
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_a_gradient_that_is_not_wanted_is_not_made(wanted):
+    arrays = (normal(2, 8, 8, 5), normal(3, 3, 5, 7))
+
+    def gradient(method):
+        return jax.jit(jax.grad(lambda *x: (convolve(*x, method=method) ** 2).sum(), wanted))
+
+    (call,) = (
+        x for x in gradient("auto").lower(*arrays).as_text().splitlines() if "_backward" in x
+    )
+    assert ("2x1x8x8x5" in call.partition("->")[2], "3x3x5x7" in call.partition("->")[2]) == (
+        wanted == 0,
+        wanted == 1,
+    )
+    assert_close(gradient("auto")(*arrays), gradient("lax")(*arrays), 2e-4)
+
+
 def test_a_convolution_can_be_transposed():
     *functions, images, kernel = SUBJECTS["convolution"]
     transposes = [jax.linear_transpose(lambda x, f=f: f(x, kernel), images) for f in functions]
@@ -155,12 +200,11 @@ def test_the_iterations_stay_a_loop():
 
 
 POSES, WEIGHTS = np.ones((2, 5, 3, 1), np.float32), np.ones((5, 4, 3, 6), np.float32)
-IMAGES, KERNEL = np.ones((1, 8, 8, 2), np.float32), np.ones((3, 3, 2, 4), np.float32)
 ROUTING = {"leaky": 0}
-CONVOLUTION = {"row_stride": 1, "column_stride": 1, "top": 0, "left": 0, "rectify": 0}
-TILES = CONVOLUTION | {"row_tile": 2, "column_tile": 2, "parts": 1, "chunk": 4, "block": 4}
-TILES |= {"row_segments": [0, 3], "column_segments": [0, 3]}
-TILED = (IMAGES, KERNEL, None, *[np.ones((1, 3, 10, 10), np.float32)] * 2)
+IMAGES, KERNEL = np.ones((1, 1, 8, 8, 2), np.float32), np.ones((1, 3, 3, 2, 4), np.float32)
+CONVOLVE = ("convolve", [(1, 1, 6, 6, 4), None], IMAGES, None, KERNEL, None, None, None)
+DIRECT = {"z": [1, 0, 1, 0, 1, 0], "y": [1, 0, 2, 0, 3, 0], "x": [1, 0, 2, 0, 3, 0], "chunk": 4}
+DIRECT |= {"kernel_shape": KERNEL.shape, "prepared": 0, "rectify": 0, "rectify_images": 0}
 MISTAKES = {
     r"input 1 must be \[5, any, 3, any\], not \[4, 4, 3, 6\]": (
         ("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS[1:], None, None),
@@ -170,16 +214,18 @@ MISTAKES = {
     "input 3 is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None), ROUTING),
     "leaky is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None, None), {}),
     "must be float32": (("votes_score", [(2, 5, 4)], POSES.astype(np.int32), WEIGHTS), {}),
-    "input 2 must be": (("patches_outputs", [(1, 6, 6, 4)], IMAGES, KERNEL, KERNEL), CONVOLUTION),
-    "row_stride is out of range": (
-        ("patches_outputs", [(1, 6, 6, 4)], IMAGES, KERNEL, None),
-        CONVOLUTION | {"row_stride": 0},
+    "input 4 must be": ((*CONVOLVE[:6], KERNEL, None), DIRECT),
+    "chunk is out of range": (CONVOLVE, DIRECT | {"chunk": 0}),
+    "an axis needs a stride": (CONVOLVE, DIRECT | {"y": [0, 0, 2, 0, 3, 0]}),
+    "segment does not fit": (CONVOLVE, DIRECT | {"y": [1, 0, 2, 1, 3, 0]}),
+    "cannot be transformed": (CONVOLVE, DIRECT | {"y": [1, 0, 2, 0, 3, 1]}),
+    "prepared kernel is too short": (
+        (*CONVOLVE[:4], KERNEL.ravel()[1:], *CONVOLVE[5:]),
+        DIRECT | {"prepared": 1},
     ),
-    "output 1 must be": (("winograd_outputs", [(1, 6, 6, 4), (16, 100)], *TILED), TILES),
-    "parts is out of range": (("winograd_outputs", [(1, 6, 6, 4)], *TILED), TILES | {"parts": 2}),
-    "segment does not fit": (
-        ("winograd_outputs", [(1, 6, 6, 4), (16, 999)], *TILED),
-        TILES | {"row_segments": [1, 3]},
+    "a window lies outside": (
+        ("max_pool", [(1, 5, 4, 2)], IMAGES[0], None),
+        {"side": 2, "stride": 2, "padding": 0, "rectify": 0},
     ),
     "no such kernel": (("nothing", [(1,)], POSES), {}),
 }

@@ -55,6 +55,19 @@ def test_under_the_sanitizers(tmp_path, monkeypatch):
     assert_kernels_pass()
 
 
+@pytest.mark.slow
+def test_on_an_emulated_arm_processor(tmp_path, monkeypatch):
+    compiler, emulator = "aarch64-linux-gnu-g++", "qemu-aarch64"
+    if not (shutil.which(compiler) and shutil.which(emulator)):
+        pytest.skip(f"it needs {compiler} and {emulator}")
+    monkeypatch.setenv("CXX", compiler)
+    (built,) = build.build(tmp_path, {"portable": []}, ["-Werror", "-fvisibility=default"])
+    server, source = tmp_path / "server", pathlib.Path(__file__).with_name("emulated.cc")
+    subprocess.run([compiler, "-O2", f"-I{build.SOURCES}", source, built, "-o", server], check=True)
+    monkeypatch.setenv("CAPSJAX_TEST_EMULATED", f"{emulator} -L /usr/aarch64-linux-gnu {server}")
+    assert_kernels_pass()
+
+
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     outputs = []
     for threads in (1, 2, 7):

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ struct Array {
   Shape shape;
 
   Index operator[](int axis) const { return shape[axis]; }
+  Index size() const {
+    return std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies());
+  }
 };
 
 // Each accessor throws std::invalid_argument if the call does not have what is asked for.
@@ -44,28 +48,7 @@ class Call {
   ~Call() = default;
 };
 
-// routing.cc
-void routing_couplings(Call& call);
-void routing_pool(Call& call);
-void routing_pool_backward(Call& call);
-void routing_votes_backward(Call& call);
-// shared.cc
-void shared_pool(Call& call);
-void shared_pool_backward(Call& call);
-// moments.cc
-void votes_moments(Call& call);
-void votes_score(Call& call);
-void votes_backward(Call& call);
-// patches.cc
-void patches_outputs(Call& call);
-void patches_image_gradient(Call& call);
-void patches_kernel_gradient(Call& call);
-// winograd.cc
-void winograd_outputs(Call& call);
-void winograd_image_gradient(Call& call);
-void winograd_kernel_gradient(Call& call);
-// channels.cc
-void channel_sums(Call& call);
-void bias_gradient(Call& call);
+// kernels.cc has the names.
+void run_kernel(const std::string& name, Call& call);
 
 }  // namespace capsjax

@@ -1,104 +1,108 @@
-// What both methods of convolution share.
+// The geometry of a convolution. capsjax/convolution has the method, and chooses the tiles.
 //
-//   images [N, H, W, C]    kernel [h, w, C, O]    outputs [N, H', W', O]    bias [O]
+//   images [N, Z, H, W, C]    kernel [z, h, w, C, O]    outputs [N, Z', H', W', O]
 //
-// The options give the stride of each axis, and the zeros before it. Anything beyond the image is
-// zero, so the outputs may have any size. The image gradient takes the kernel as [O, h, w, C].
+// The outputs are cut into *tiles*, and each axis of the kernel into *segments*. One segment of
+// each axis makes a *pass*, and the passes add up. A pass copies a tile's window of the images into
+// a *box* in the cache, and its outputs out of another. Along rows or columns, a segment may be
+// *transformed* to Winograd's points. At each point the three arrays are then matrices:
+//
+//   images [places, taps × C]    kernel [taps × C, O]    outputs [places, O]
+//
+// Places and taps run over the axes that are not transformed. With none transformed, there is one
+// point, and this is the direct convolution. Anything beyond the images is zero.
 #pragma once
 
+#include <array>
+#include <optional>
+
+#include "basis.h"
 #include "call.h"
-#include "rows.h"
+#include "product.h"
 
 namespace capsjax {
 
+constexpr int kZ = 0, kY = 1, kX = 2;
+using Sides = std::array<Index, 3>;
+
+struct Segment {
+  Index first_tap, taps, spacing;  // of its taps, and of the samples in its window
+  Index tile, advance, window;     // outputs, the samples from one to the next, and all samples
+  struct Bases {
+    Basis images, kernel, outputs;
+  };
+  std::optional<Bases> bases;
+
+  Index points() const { return bases ? window : 1; }
+  Index places() const { return bases ? 1 : tile; }
+  Index direct_taps() const { return bases ? 1 : taps; }
+};
+
 struct Axis {
-  Index size, taps, outputs, stride, padding;
+  Index size, taps, outputs, stride, padding, tile;
+  std::vector<Segment> segments;
+
+  Index tiles() const { return divide_up(outputs, tile); }
 };
 
 struct Convolution {
-  // `taps` is any array whose first two axes are the kernel's.
-  Convolution(const Call& call, const Array& images, const Shape& taps, const Array& outputs)
-      : batch(images[0]),
-        channels(images[3]),
-        features(outputs[3]),
-        y{images[1], taps[0], outputs[1], call.option("row_stride", 1), call.option("top", 0)},
-        x{images[2], taps[1], outputs[2], call.option("column_stride", 1), call.option("left", 0)} {
-  }
+  // `matrices` has the three of each transformed segment, in order.
+  Convolution(const Call& call, const Shape& images, const Shape& kernel, const Shape& outputs,
+              const Array& matrices);
+
+  Index tiles_in_example() const { return axes[kZ].tiles() * axes[kY].tiles() * axes[kX].tiles(); }
+  Index tiles() const { return batch * tiles_in_example(); }
+  // How many tiles further on one can be that shares a pixel of the images.
+  Index reach() const;
 
   Index batch, channels, features;
-  Axis y, x;
+  std::array<Axis, 3> axes;
 };
 
-// The arrays of each of the three calls, checked against each other.
-struct ForOutputs {
-  explicit ForOutputs(const Call& call)
-      : images(call.input(0, {kAny, kAny, kAny, kAny})),
-        kernel(call.input(1, {kAny, kAny, images[3], kAny})),
-        outputs(call.output(0, {images[0], kAny, kAny, kernel[3]})),
-        bias(call.optional_input(2, {kernel[3]}).data),
-        rectify(call.option("rectify", 0, 1)),
-        sizes(call, images, kernel.shape, outputs) {}
-
-  // Adds the bias to a run of one pixel's outputs, and applies ReLU, as far as these are asked for.
-  void finish(float* run, Index first_feature, Index count) const {
-    if (!bias && !rectify) return;
-    for_each_vector(count, [&](Index at, auto... lanes) {
-      Vector value = load(run + at, lanes...);
-      if (bias) value += load(bias + first_feature + at, lanes...);
-      store(run + at, rectify ? larger(Vector{}, value) : value, lanes...);
-    });
-  }
-
-  const Array images, kernel, outputs;
-  const float* bias;
-  const bool rectify;
-  const Convolution sizes;
+// Some pixels of an array [N, Z, H, W, channels]. They may reach beyond it.
+struct Window {
+  Index example;
+  Sides origin, spacing, count, sizes;
 };
 
-struct ForImageGradient {
-  explicit ForImageGradient(Call& call)
-      : d_outputs(call.input(0, {kAny, kAny, kAny, kAny})),
-        kernel(call.input(1, {d_outputs[3], kAny, kAny, kAny})),
-        d_images(call.output(0, {d_outputs[0], kAny, kAny, kernel[3]})),
-        sizes(call, d_images, {kernel[1], kernel[2]}, d_outputs) {}
-
-  const Array d_outputs, kernel, d_images;
-  const Convolution sizes;
+// The layout of a tile's pixels, or of their values at the points, in working memory.
+struct Box {
+  Sides steps;
+  Index floats;
 };
 
-// Its result is in parts, [parts, h, w, C, O], that add up to the gradient.
-struct ForKernelGradient {
-  explicit ForKernelGradient(const Call& call)
-      : images(call.input(0, {kAny, kAny, kAny, kAny})),
-        d_outputs(call.input(1, {images[0], kAny, kAny, kAny})),
-        d_kernel(call.output(0, {kAny, kAny, kAny, images[3], d_outputs[3]})),
-        sizes(call, images, {d_kernel[1], d_kernel[2]}, d_outputs) {}
+// A pass, for a task that has some of the channels and some of the features.
+class Pass {
+ public:
+  Pass(const Convolution& sizes, std::array<const Segment*, 3> segments, Range channels,
+       Range features);
 
-  const Array images, d_outputs, d_kernel;
-  const Convolution sizes;
+  const Segment& operator[](int axis) const { return *segments_[axis]; }
+  bool is_transformed() const { return segments_[kY]->bases || segments_[kX]->bases; }
+  Window window_of_images(Index tile) const;
+  Window window_of_outputs(Index tile) const;
+
+  // Take one box of the images, or of the outputs, to the points or back.
+  void transform_images(float* box, bool to_points) const;
+  void transform_outputs(float* box, bool to_points) const;
+
+  // Where in boxes of the images each place of `tiles` tiles starts.
+  Table places_in_images(Index tiles) const;
+  // From a place to each tap's entries, for one block of `size` entries after another.
+  Table entries_in_blocks(Index size) const;
+
+  const Convolution& sizes;
+  const Range channels, features;
+  Index places;
+  Index entries;  // of a tap: its channels, or those of a whole row of taps if they are few
+  Table taps, kernel_taps;  // where each one starts: from a place in a box, and in the kernel
+  Box images, outputs;
+
+ private:
+  void transform(float* box, const Box& layout, Index length, Basis Segment::Bases::* basis,
+                 Index Segment::* samples, bool to_points) const;
+
+  std::array<const Segment*, 3> segments_;
 };
-
-inline void clear(Team& team, const Array& array) {
-  const Index piece = 1 << 16;
-  Index size = 1;
-  for (Index length : array.shape) size *= length;
-  team.for_each(divide_up(size, piece), [&](Index k) {
-    std::fill_n(array.data + k * piece, std::min(piece, size - k * piece), 0.0f);
-  });
-}
-
-// Calls task(first, end, copy) on bands of [0, count), for each of `copies`. Items that are up to
-// `reach` apart may add to the same place, so the even bands go first, and then the odd ones.
-template <typename Task>
-void for_each_band(Team& team, Index count, Index reach, Index least, Index copies, Task&& task) {
-  const Index length = std::max(reach, least), bands = divide_up(count, length);
-  const Index colours = reach ? 2 : 1;
-  for (Index colour = 0; colour < colours; ++colour) {
-    team.for_each(divide_up(bands - colour, colours) * copies, [&](Index number) {
-      const Index first = (number / copies * colours + colour) * length;
-      task(first, std::min(count, first + length), number % copies);
-    });
-  }
-}
 
 }  // namespace capsjax

@@ -1,5 +1,4 @@
 // The one handler that XLA calls. Its attribute `kernel` names the kernel to run.
-#include <map>
 #include <string_view>
 
 #include "call.h"
@@ -9,26 +8,6 @@ namespace capsjax {
 namespace {
 
 namespace ffi = xla::ffi;
-
-const std::map<std::string_view, void (*)(Call&)> kKernels = {
-    {"routing_couplings", routing_couplings},
-    {"routing_pool", routing_pool},
-    {"routing_pool_backward", routing_pool_backward},
-    {"routing_votes_backward", routing_votes_backward},
-    {"shared_pool", shared_pool},
-    {"shared_pool_backward", shared_pool_backward},
-    {"votes_moments", votes_moments},
-    {"votes_score", votes_score},
-    {"votes_backward", votes_backward},
-    {"patches_outputs", patches_outputs},
-    {"patches_image_gradient", patches_image_gradient},
-    {"patches_kernel_gradient", patches_kernel_gradient},
-    {"winograd_outputs", winograd_outputs},
-    {"winograd_image_gradient", winograd_image_gradient},
-    {"winograd_kernel_gradient", winograd_kernel_gradient},
-    {"channel_sums", channel_sums},
-    {"bias_gradient", bias_gradient},
-};
 
 std::string text_of(const Shape& shape) {
   std::string text;
@@ -116,9 +95,8 @@ ffi::Error run(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::Dicti
   std::string name = "kernel";
   try {
     name = found(options.get<std::string_view>("kernel"), name);
-    require(kKernels.count(name), "there is no such kernel");
     XlaCall call(inputs, outputs, options, pool);
-    kKernels.at(name)(call);
+    run_kernel(name, call);
     return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "capsjax's " + name + " is out of memory"};

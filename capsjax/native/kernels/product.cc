@@ -4,102 +4,65 @@
 namespace capsjax {
 namespace {
 
-// A block has 24 sums where there are 32 registers, and 12 where there are 16.
 constexpr int kRows = 6;
-#if CAPSJAX_LANES == 16 || defined(__aarch64__)
-constexpr int kVectors = 4;
-#else
-constexpr int kVectors = 2;
-#endif
 
-// Walks through a range of memory, and asks for each place to be brought into the L2 cache.
-struct Fetcher {
-  Fetcher(const float* start, Index floats, Index calls)
-      : at(reinterpret_cast<std::uintptr_t>(start)),
-        step(std::min(divide_up(floats, calls), kFloatsInCacheLine) * sizeof(float)) {}
-
-  CAPSJAX_INLINE void operator()() {
-    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
-    at += step;
-  }
-
-  std::uintptr_t at, step;
-};
-
-struct TwoFetchers {
-  Fetcher first, second;
-
-  CAPSJAX_INLINE void operator()() { first(), second(); }
-};
-
-struct Product {
-  Index columns, depth;
-  Factor a;
-  const float* b;
-  Index b_step;
-  float* c;
-  Index c_step;
-  Write write;
-};
-
-template <int Rows, int Vectors, bool Partial = false, typename Hook>
-CAPSJAX_INLINE void multiply_block(const Product& product, Index column, Hook& hook) {
-  Block<Rows, Vectors, Partial> block{product.columns - column};
-  block.template add_product<Hook&>(product.depth, product.a, product.b + column, product.b_step,
-                                    hook);
-  if (product.write == Write::kAdd) block.add(product.c + column, product.c_step);
-  block.write(product.c + column, product.c_step);
+template <int Rows, int Vectors>
+CAPSJAX_INLINE void multiply_block(const Product& product, const float* const (&rows)[Rows],
+                                   Index row, Index column) {
+  Block<Rows, Vectors> block;
+  const float* b = product.b.data + column;
+  const Index b_step = product.b.step, *k = product.a.depths, *const end = k + product.depth;
+  const auto step = [&]() CAPSJAX_INLINED {
+    block.add_step([&](int r) { return rows[r][*k]; }, b);
+    ++k, b += b_step;
+  };
+  if (product.depth % 2) step();
+  while (k < end) step(), step();
+  float* const c = product.c.data + column;
+  const Index* const c_rows = product.c.rows + row;
+  const auto write = [&](auto adds) CAPSJAX_INLINED {
+    CAPSJAX_UNROLL for (int r = 0; r < Rows; ++r) {
+      float* at = c + c_rows[r];
+      CAPSJAX_UNROLL for (int v = 0; v < Vectors; ++v, at += kLanes) {
+        store(at, adds ? load(at) + block.sums[r][v] : block.sums[r][v]);
+      }
+    }
+  };
+  product.c.write == Write::kAdd ? write(std::true_type()) : write(std::false_type());
 }
 
-template <int Rows, int Vectors = kVectors, typename Hook>
-CAPSJAX_INLINE void multiply_from(const Product& product, Index column, Hook& hook) {
+template <int Rows, int Vectors = (Rows <= 3 ? 4 : kBlockVectors)>
+CAPSJAX_INLINE void multiply_from(const Product& product, const float* const (&rows)[Rows],
+                                  Index row, Index column) {
   for (; column + Vectors * kLanes <= product.columns; column += Vectors * kLanes) {
-    multiply_block<Rows, Vectors>(product, column, hook);
+    multiply_block<Rows, Vectors>(product, rows, row, column);
   }
-  if constexpr (Vectors > 1) {
-    multiply_from<Rows, Vectors / 2>(product, column, hook);
-  } else if (column < product.columns) {
-    multiply_block<Rows, 1, true>(product, column, hook);
-  }
+  if constexpr (Vectors > 1) multiply_from<Rows, Vectors / 2>(product, rows, row, column);
 }
 
-template <int Rows, typename Hook>
-void multiply_rows(const Product& shared, Hook& shared_hook) {
-  // Copies, which the stores to C cannot be taken to change.
-  const Product product = shared;
-  Hook hook = shared_hook;
-  multiply_from<Rows>(product, 0, hook);
-  shared_hook = hook;
-}
-
-template <typename Hook>
-CAPSJAX_INLINE void multiply_all(Index rows, Product product, Hook hook) {
-  static constexpr void (*kByRows[kRows])(const Product&, Hook&) = {
-      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
-  while (rows) {
-    // The last two blocks share what is left, as a thin one would leave the multipliers idle.
-    const Index count = rows <= kRows ? rows : rows < 2 * kRows ? (rows + 1) / 2 : kRows;
-    kByRows[count - 1](product, hook);
-    rows -= count;
-    if (rows) product.a = product.a.from(count), product.c += count * product.c_step;
-  }
+template <int Rows>
+void multiply_rows(const Product& product, Index row) {
+  const float* rows[Rows];
+  CAPSJAX_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = product.a.data + product.a.rows[row + r];
+  multiply_from<Rows>(product, rows, row, 0);
 }
 
 }  // namespace
 
-void multiply(Index rows, Index columns, Index depth, Factor a, const float* b, Index b_step,
-              float* c, Index c_step, Write write) {
-  multiply_all(rows, {columns, depth, a, b, b_step, c, c_step, write}, Nothing());
-}
-
-void multiply(Index rows, Index columns, Index depth, Factor a, const float* b, Index b_step,
-              float* c, Index c_step, Write write, Upcoming upcoming) {
-  const Index blocks = divide_up(rows, kRows) * divide_up(columns, kVectors * kLanes);
-  const Index calls = std::max<Index>(1, blocks * (depth / 4));
-  const TwoFetchers fetchers{{upcoming.first, upcoming.first_size, calls},
-                             {upcoming.second, upcoming.second_size, calls}};
-  multiply_all(rows, {columns, depth, a, b, b_step, c, c_step, write}, fetchers);
+void multiply(const Product& product, Fetcher* near, Fetcher* far) {
+  static constexpr void (*kByRows[kRows])(const Product&, Index) = {
+      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
+      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+  // The blocks are of nearly one height, as a thin one would leave the multipliers idle.
+  const Index blocks = divide_up(product.rows, kRows), height = product.rows / blocks;
+  const Index lines = product.depth * product.columns / 64;  // that can arrive from afar in a block
+  for (Index row = 0, taller = product.rows % blocks; row < product.rows; --taller) {
+    const Index count = height + (taller > 0);
+    if (near) near->fetch(lines * 2);
+    if (far) far->fetch(std::min<Index>(lines, 32));
+    kByRows[count - 1](product, row);
+    row += count;
+  }
 }
 
 }  // namespace capsjax

@@ -7,62 +7,10 @@
 //
 // Every pass makes c and δ afresh, so that nothing as large as [N, I, J] is stored. Sums over the
 // inputs are returned in parts, [parts, N, J, E]. The prior and the query q are optional.
-#include <limits>
-
-#include "votes.h"
+#include "coupling.h"
 
 namespace capsjax {
 namespace {
-
-// agreements[group, J] = û · query
-void agree(const Voter& voter, const Vector* query, Vector* agreements) {
-  const Index outputs = voter.capsules.outputs, size = voter.capsules.size;
-  const Vector* votes = voter.votes;
-  for (Index j = 0; j < outputs; ++j) {
-    Vector sums[kGroup] = {};
-    for (Index v = j * size; v < (j + 1) * size; ++v) {
-      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
-        sums[n] += votes[n * outputs * size + v] * query[v];
-      }
-    }
-    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) agreements[n * outputs + j] = sums[n];
-  }
-}
-
-// totals += Σ over the group of shares û
-void pool(const Voter& voter, const Vector* shares, Vector* totals) {
-  const Index outputs = voter.capsules.outputs, size = voter.capsules.size;
-  const Vector* votes = voter.votes;
-  for (Index j = 0; j < outputs; ++j) {
-    Vector share[kGroup];
-    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) share[n] = shares[n * outputs + j];
-    for (Index v = j * size; v < (j + 1) * size; ++v) {
-      Vector sum = totals[v];
-      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) sum +=
-          share[n] * votes[n * outputs * size + v];
-      totals[v] = sum;
-    }
-  }
-}
-
-// In place, for each input of a group. A leak is one more output, whose logit is zero.
-void softmax(Vector* logits, Index outputs, bool leaky) {
-  Vector largest[kGroup], total[kGroup];
-  for (Vector& each : largest) each = splat(leaky ? 0 : -std::numeric_limits<float>::infinity());
-  for (Index j = 0; j < outputs; ++j) {
-    for (int n = 0; n < kGroup; ++n) largest[n] = larger(largest[n], logits[n * outputs + j]);
-  }
-  for (int n = 0; n < kGroup; ++n) total[n] = leaky ? exponential(-largest[n]) : Vector{};
-  for (Index j = 0; j < outputs; ++j) {
-    CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
-      total[n] += logits[n * outputs + j] = exponential(logits[n * outputs + j] - largest[n]);
-    }
-  }
-  for (int n = 0; n < kGroup; ++n) {
-    const Vector scale = 1 / total[n];
-    for (Index j = 0; j < outputs; ++j) logits[n * outputs + j] *= scale;
-  }
-}
 
 // A call's first three inputs, and the couplings that follow from them.
 struct Routing {
@@ -78,7 +26,8 @@ struct Routing {
     if (!query && !prior) {
       return std::fill(couplings, couplings + pairs, splat(1.0f / (capsules.outputs + leaky)));
     }
-    query ? agree(voter, query, couplings) : std::fill(couplings, couplings + pairs, Vector{});
+    query ? agree(capsules, voter.votes, query, couplings)
+          : std::fill(couplings, couplings + pairs, Vector{});
     if (prior) {
       capsules.read_pairs(prior, tile, group, couplings + pairs);
       for (Index k = 0; k < pairs; ++k) couplings[k] += couplings[pairs + k];
@@ -88,14 +37,7 @@ struct Routing {
 
   // δ, which goes after the couplings.
   void couple_backward(const Voter& voter, const Vector* d_totals, Vector* couplings) const {
-    Vector* d_logits = couplings + pairs;
-    agree(voter, d_totals, d_logits);
-    for (Index first = 0; first < pairs; first += capsules.outputs) {
-      const Index end = first + capsules.outputs;
-      Vector mean{};
-      for (Index k = first; k < end; ++k) mean += couplings[k] * d_logits[k];
-      for (Index k = first; k < end; ++k) d_logits[k] = couplings[k] * (d_logits[k] - mean);
-    }
+    logit_gradient(capsules, voter.votes, couplings, d_totals, couplings + pairs);
   }
 
   // A tile of [N, J, E] in the voter's memory, or null for an array that was left out.
@@ -126,7 +68,7 @@ void pool_all(Call& call, const Routing& routing, const float* queries, const fl
     voter.for_each_group(tile, inputs, [&](Range group) {
       routing.couple(voter, tile, group, query, couplings);
       if (d_total) routing.couple_backward(voter, d_total, couplings);
-      pool(voter, d_total ? couplings + routing.pairs : couplings, totals);
+      pool(capsules, voter.votes, d_total ? couplings + routing.pairs : couplings, totals);
     });
     capsules.write_outputs(totals, tile,
                            sums.data + part * capsules.examples * capsules.all_outputs);
@@ -186,11 +128,10 @@ class RoutingGradient final : public VoteGradient {
       }
     }
     for (Index t = 0; t < history_.iterations; ++t) {
-      if (t == 0) {
-        query(t) ? write_term<false, true>(t) : write_term<false, false>(t);
-      } else {
-        write_term<true, true>(t);
-      }
+      const auto write = t          ? write_term<true, true>
+                         : query(t) ? write_term<false, true>
+                                    : write_term<false, false>;
+      write(routing_.capsules, couplings(t), d_total(t), query(t), voter_.votes);
     }
     if (!history_.d_prior) return;
     Vector* d_logits = couplings(0) + pairs;
@@ -204,27 +145,6 @@ class RoutingGradient final : public VoteGradient {
   Vector* d_total(Index t) const { return vectors_ + 2 * t * all_; }
   Vector* query(Index t) const { return t < history_.unqueried ? nullptr : d_total(t) + all_; }
   Vector* couplings(Index t) const { return shares_ + 2 * t * routing_.pairs; }
-
-  // c g + δ q of one iteration.
-  template <bool Adds, bool HasQuery>
-  void write_term(Index t) {
-    const Index outputs = routing_.capsules.outputs, size = routing_.capsules.size, all = all_;
-    const Vector *g = d_total(t), *q = query(t), *shares = couplings(t);
-    Vector* d_votes = voter_.votes;
-    for (Index j = 0; j < outputs; ++j) {
-      Vector c[kGroup], delta[kGroup];
-      CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
-        c[n] = shares[n * outputs + j], delta[n] = shares[(kGroup + n) * outputs + j];
-      }
-      for (Index v = j * size; v < (j + 1) * size; ++v) {
-        const Vector g_v = g[v], q_v = HasQuery ? q[v] : Vector{};
-        CAPSJAX_UNROLL for (int n = 0; n < kGroup; ++n) {
-          const Vector term = Adds ? d_votes[n * all + v] + c[n] * g_v : c[n] * g_v;
-          d_votes[n * all + v] = HasQuery ? term + delta[n] * q_v : term;
-        }
-      }
-    }
-  }
 
   const Routing& routing_;
   const History& history_;

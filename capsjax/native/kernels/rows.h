@@ -13,10 +13,9 @@ CAPSJAX_INLINE void for_each_vector(Index count, Visit&& visit) {
   if (at < count) visit(at, count - at);
 }
 
-CAPSJAX_INLINE void add_run(const float* source, Index count, float* target) {
-  for_each_vector(count, [=](Index at, auto... lanes) {
-    store(target + at, load(target + at, lanes...) + load(source + at, lanes...), lanes...);
-  });
+template <typename... Lanes>
+CAPSJAX_INLINE void add_to(float* target, Vector vector, Lanes... lanes) {
+  store(target, load(target, lanes...) + vector, lanes...);
 }
 
 }  // namespace capsjax

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <cfenv>
 #include <chrono>
-#include <new>
+#include <exception>
 #include <thread>
 #include <vector>
 
@@ -15,12 +15,15 @@ namespace capsjax {
 
 // Many times what it takes to wake a thread, so that calling a helper back costs little.
 constexpr std::chrono::milliseconds kLongestIdle{1};
+// Between kernels XLA may want the thread, so it stays only for one that follows at once.
+constexpr std::chrono::microseconds kLongestIdleBetweenKernels{40};
 
 struct Team::Queue {
   // Tasks are numbered on from one `for_each` to the next. The current one has [first, end).
   std::atomic<std::int64_t> next{0}, end{0}, done{0};
   std::atomic<std::int64_t> helpers{0};  // scheduled, and not yet gone
-  std::atomic<bool> is_closed{false}, is_out_of_memory{false};
+  std::atomic<bool> is_closed{false}, has_failed{false};
+  std::exception_ptr failure;  // the first
   std::int64_t first = 0;
   const Task* task = nullptr;
 
@@ -29,8 +32,8 @@ struct Team::Queue {
       if (!next.compare_exchange_weak(number, number + 1)) continue;
       try {
         (*task)(number - first);
-      } catch (const std::bad_alloc&) {
-        is_out_of_memory = true;
+      } catch (...) {
+        if (!has_failed.exchange(true)) failure = std::current_exception();
       }
       ++done;
       number = next;
@@ -41,8 +44,12 @@ struct Team::Queue {
     using Clock = std::chrono::steady_clock;
     for (;;) {
       drain();
-      const auto deadline = Clock::now() + kLongestIdle;
-      while (next >= end && !is_closed && Clock::now() < deadline) std::this_thread::yield();
+      auto now = Clock::now(), was_open = now;
+      for (const auto deadline = now + kLongestIdle; next >= end; now = Clock::now()) {
+        if (!is_closed) was_open = now;
+        if (now > std::min(deadline, was_open + kLongestIdleBetweenKernels)) break;
+        std::this_thread::yield();
+      }
       if (next < end) continue;
       --helpers;
       if (next >= end) return;
@@ -52,9 +59,12 @@ struct Team::Queue {
 };
 
 Team::Team(std::int64_t threads, Schedule schedule)
-    : threads_(std::max<std::int64_t>(threads, 1)),
-      schedule_(std::move(schedule)),
-      queue_(std::make_shared<Queue>()) {}
+    : threads_(std::max<std::int64_t>(threads, 1)), schedule_(std::move(schedule)) {
+  thread_local const auto queue =
+      std::make_shared<Queue>();  // with any helpers that are still here
+  queue_ = queue;
+  queue_->is_closed = queue_->has_failed = false;
+}
 
 Team::~Team() { queue_->is_closed = true; }
 
@@ -81,20 +91,34 @@ void Team::for_each(std::int64_t count, const Task& task) {
   }
   queue_->drain();
   while (queue_->done < queue_->end) std::this_thread::yield();
-  if (queue_->is_out_of_memory) throw std::bad_alloc();
+  if (queue_->has_failed) std::rethrow_exception(queue_->failure);
 }
 
-float* workspace(std::int64_t floats) {
-  struct alignas(64) Line {
-    float values[16];
-  };
-  thread_local std::vector<Line> lines;
+namespace {
+
+struct alignas(64) Line {
+  float values[16];
+};
+
+float* at_least(std::vector<Line>& lines, std::int64_t floats) {
   const std::size_t needed = floats / 16 + 1;
 #if defined(__SANITIZE_ADDRESS__)
   lines = std::vector<Line>(needed);  // of the exact size, so that an overrun is seen
 #endif
   if (lines.size() < needed) lines = std::vector<Line>(needed);
   return reinterpret_cast<float*>(lines.data());
+}
+
+}  // namespace
+
+float* workspace(std::int64_t floats) {
+  thread_local std::vector<Line> lines;
+  return at_least(lines, floats);
+}
+
+float* shared_workspace(std::int64_t floats) {
+  thread_local std::vector<Line> lines;
+  return at_least(lines, floats);
 }
 
 }  // namespace capsjax

@@ -22,7 +22,7 @@ class Team {
 
   std::int64_t threads() const { return threads_; }
 
-  // Runs task(0) to task(count - 1), and returns when all have ended.
+  // Runs task(0) to task(count - 1), and returns when all have ended. If any throws, so does this.
   void for_each(std::int64_t count, const Task& task);
 
  private:
@@ -34,5 +34,7 @@ class Team {
 
 // This thread's working memory, aligned to a cache line, until its next call. It is not cleared.
 float* workspace(std::int64_t floats);
+// The same, but apart from that, for a caller to lend to its tasks.
+float* shared_workspace(std::int64_t floats);
 
 }  // namespace capsjax

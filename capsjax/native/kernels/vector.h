@@ -21,6 +21,7 @@
 #endif
 
 #define CAPSJAX_INLINE inline __attribute__((always_inline))
+#define CAPSJAX_INLINED __attribute__((always_inline))  // for a lambda
 #define CAPSJAX_UNROLL _Pragma("GCC unroll 16")
 
 namespace capsjax {
@@ -35,6 +36,26 @@ using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr Index divide_up(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index round_up(Index count, Index size) { return divide_up(count, size) * size; }
+
+struct Range {
+  Index first, end;
+
+  Index size() const { return end - first; }
+  bool holds(Index k) const { return first <= k && k < end; }
+};
+
+// One of `parts` ranges that share [0, count) in multiples of `unit`. It may be empty.
+inline Range part_of(Index count, Index parts, Index part, Index unit = 1) {
+  const Index units = divide_up(count, unit);
+  return {std::min(count, units * part / parts * unit),
+          std::min(count, units * (part + 1) / parts * unit)};
+}
+
+template <typename Visit>
+void for_each_block(Range all, Index size, Visit visit) {
+  for (Index at = all.first; at < all.end; at += size)
+    visit(Range{at, std::min(all.end, at + size)});
+}
 
 inline float* floats(Vector* vectors) { return reinterpret_cast<float*>(vectors); }
 inline const float* floats(const Vector* vectors) {
@@ -86,6 +107,11 @@ inline void store(float* target, Vector vector, Index count) {
 // The second wins a tie or a NaN.
 CAPSJAX_INLINE Vector larger(Vector first, Vector second) {
   return first > second ? first : second;
+}
+
+CAPSJAX_INLINE Vector square_root(Vector x) {
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
 }
 
 // e^x for x <= 0, to a unit or two in the last place. NaN stays NaN, and -infinity gives 0.

@@ -16,26 +16,23 @@ void with_block(Index rows, Index vectors, Work&& work) {
   }
 }
 
-// One block of each output's vote. Compiled on its own, it has the registers for its counters.
-template <typename Sums>
-__attribute__((noinline)) void vote_for_all(const Capsules& capsules, const float* weights,
-                                            const Vector* poses, Vector* votes) {
-  const Index depth = capsules.depth, width = capsules.width, rows = capsules.rows;
-  for (Index j = capsules.outputs; j > 0; --j, weights += depth * width, votes += width * rows) {
-    Sums block;
-    block.add_product(depth, {weights, 1, width}, floats(poses), rows * kLanes);
-    block.write(floats(votes), rows * kLanes);
-  }
-}
-
-// votes[J, E, R] of one input.
+// votes[J, E, R] of one input. The next input's weights are fetched meanwhile.
 void make_votes(const Capsules& capsules, const float* weights, const Vector* poses,
                 Vector* votes) {
+  const Index outputs = capsules.outputs, depth = capsules.depth;
   const Index width = capsules.width, rows = capsules.rows;
-  with_block(width, rows, [&](auto zeros) {
-    for (Index e = 0; e < width; e += zeros.kRows) {
-      for (Index r = 0; r < rows; r += zeros.kVectors) {
-        vote_for_all<decltype(zeros)>(capsules, weights + e, poses + r, votes + e * rows + r);
+  with_block(width, rows, [=](auto zeros) __attribute__((noinline)) {
+    const Index matrix = depth * width, ahead = outputs * matrix;
+    for (Index j = 0; j < outputs; ++j) {
+      const float* own = weights + j * matrix;
+      for (Index at = 0; at < matrix; at += kFloatsInCacheLine)
+        __builtin_prefetch(own + ahead + at);
+      for (Index e = 0; e < width; e += zeros.kRows) {
+        for (Index r = 0; r < rows; r += zeros.kVectors) {
+          auto block = zeros;
+          block.add_product(depth, {own + e, 1, width}, floats(poses + r), rows * kLanes);
+          block.write(floats(votes + (j * width + e) * rows + r), rows * kLanes);
+        }
       }
     }
   });
@@ -93,13 +90,14 @@ void write_weight_gradient(const Capsules& capsules, const Vector* sums, float* 
 
 }  // namespace
 
-Capsules::Capsules(const Call& call) {
+Capsules::Capsules(const Call& call, bool holds_all) {
   const Array given = call.input(0, {kAny, kAny, kAny, kAny});
   const Array matrices = call.input(1, {given[1], kAny, given[2], kAny});
   poses = given.data, weights = matrices.data;
   examples = given[0], inputs = given[1], depth = given[2], rows = given[3];
   outputs = matrices[1], width = matrices[3];
   size = width * rows, all_outputs = outputs * size;
+  group = holds_all ? round_up(inputs, kGroup) : kGroup;
 }
 
 void Capsules::read_outputs(const float* array, Range tile, Vector* target) const {
@@ -124,10 +122,10 @@ void Capsules::write_pairs(const Vector* source, Range tile, Range group, float*
 
 Voter::Voter(const Capsules& capsules, Index spare) : capsules(capsules) {
   const Index pose_size = capsules.depth * capsules.rows;
-  const Index vectors = kGroup * (pose_size + capsules.all_outputs) + spare;
+  const Index vectors = capsules.group * (pose_size + capsules.all_outputs) + spare;
   free_ = reinterpret_cast<Vector*>(workspace(vectors * kLanes));
-  poses = take(kGroup * pose_size);
-  votes = take(kGroup * capsules.all_outputs);
+  poses = take(capsules.group * pose_size);
+  votes = take(capsules.group * capsules.all_outputs);
 }
 
 void Voter::vote(Range tile, Range group) {
@@ -139,7 +137,7 @@ void Voter::vote(Range tile, Range group) {
     const float* weights = capsules.weights + (group.first + n) * weights_size;
     make_votes(capsules, weights, poses + n * pose_size, votes + n * all);
   }
-  std::fill(votes + group.size() * all, votes + kGroup * all, Vector{});
+  std::fill(votes + group.size() * all, votes + capsules.group * all, Vector{});
 }
 
 void for_each_tile(Call& call, const Capsules& capsules, Index parts,
@@ -164,10 +162,11 @@ void pull_back(Call& call, const Capsules& capsules, Index spare,
   call.team().for_each(parts * blocks, [&](Index number) {
     const Range block = part_of(inputs, blocks, number % blocks, kGroup);
     const Range tiles = part_of(capsules.tiles(), parts, number / blocks, 1);
-    Voter voter(capsules, spare + block.size() * sums_size + rows * kLanes + kGroup * pose_size);
+    Voter voter(capsules,
+                spare + block.size() * sums_size + rows * kLanes + capsules.group * pose_size);
     Vector* sums = voter.take(block.size() * sums_size);
     Vector* turned = voter.take(rows * kLanes);
-    Vector* d_group = voter.take(kGroup * pose_size);
+    Vector* d_group = voter.take(capsules.group * pose_size);
     std::fill(sums, sums + block.size() * sums_size, Vector{});
     const std::unique_ptr<VoteGradient> gradient = make_gradient(voter);
 

@@ -16,26 +16,15 @@ namespace capsjax {
 
 constexpr int kGroup = 4;
 
-struct Range {
-  Index first, end;
-
-  Index size() const { return end - first; }
-};
-
-// One of `parts` ranges that share [0, count) in multiples of `unit`. It may be empty.
-inline Range part_of(Index count, Index parts, Index part, Index unit) {
-  const Index units = divide_up(count, unit);
-  return {std::min(count, units * part / parts * unit),
-          std::min(count, units * (part + 1) / parts * unit)};
-}
-
 // A call's first two inputs.
 struct Capsules {
-  explicit Capsules(const Call& call);
+  // If a voter `holds_all` the inputs' votes, they are its one group.
+  explicit Capsules(const Call& call, bool holds_all = false);
 
   const float *poses, *weights;
   Index examples, inputs, outputs, depth, width, rows;  // N, I, J, D, E, R
   Index size, all_outputs;                              // E R, and J E R
+  Index group;                                          // the inputs whose votes are made at a time
 
   Index tiles() const { return divide_up(examples, kLanes); }
   Range tile(Index number) const {
@@ -63,8 +52,8 @@ class Voter {
   // Calls `visit` for each group of `inputs`, with its votes ready.
   template <typename Visit>
   void for_each_group(Range tile, Range inputs, Visit&& visit) {
-    for (Index first = inputs.first; first < inputs.end; first += kGroup) {
-      const Range group{first, std::min(inputs.end, first + kGroup)};
+    for (Index first = inputs.first; first < inputs.end; first += capsules.group) {
+      const Range group{first, std::min(inputs.end, first + capsules.group)};
       vote(tile, group);
       visit(group);
     }

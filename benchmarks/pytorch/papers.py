@@ -1,22 +1,14 @@
-"""The twins: channels-last convolutions, and routing by batched products.
-
-A classifier's `forward` gives its class capsules, or else its scores.
-"""
+"""The twins of the papers' networks and of their baselines."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.pytorch.twin import DEVICE, Twin
-
-
-def _squash(vectors: Tensor) -> Tensor:
-    norm = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
-    return vectors * (norm / (1 + norm * norm))
+from benchmarks.pytorch.twin import DEVICE, Twin, squash
 
 
 def _exponential_squash(vectors: Tensor) -> Tensor:
@@ -30,48 +22,29 @@ class CapsNet(Twin):
     def forward(self, images: Tensor) -> Tensor:
         features = self.conv("conv", images.permute(0, 3, 1, 2)).relu_()
         features = self.conv("primary/conv", features, stride=2)
-        votes = self.votes(_squash(features.permute(0, 2, 3, 1).reshape(len(images), -1, 8)))
-        outputs = _squash(votes.sum(2) / votes.shape[1])
+        votes = self.votes(squash(features.permute(0, 2, 3, 1).reshape(len(images), -1, 8)))
+        outputs = squash(votes.sum(2) / votes.shape[1])
         logits: Any = 0
         for _ in range(2):
             logits = logits + outputs.unsqueeze(2) @ votes.transpose(2, 3)
-            outputs = _squash((logits.softmax(1) @ votes).squeeze(2))
+            outputs = squash((logits.softmax(1) @ votes).squeeze(2))
         return outputs
-
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self.capsule_loss(self(images), images, labels)
 
 
 class EfficientCapsNet(Twin):
     """Efficient-CapsNet."""
 
-    def __init__(self, params: Mapping[str, Any]) -> None:
-        super().__init__(params)
-        sizes = [len(params[f"norm_{index}"]["scale"]) for index in range(4)]
-        self.means = [torch.zeros(size, device=DEVICE) for size in sizes]
-        self.variances = [torch.ones(size, device=DEVICE) for size in sizes]
-
     def forward(self, images: Tensor) -> Tensor:
         features = images.permute(0, 3, 1, 2)
         for index, stride in enumerate((1, 1, 1, 2)):
-            features = functional.batch_norm(
-                self.conv(f"conv_{index}", features, stride=stride).relu_(),
-                self.means[index],
-                self.variances[index],
-                self.weights[f"norm_{index}/scale"],
-                self.weights[f"norm_{index}/bias"],
-                self.training,
-                eps=1e-3,
-            )
+            features = self.conv(f"conv_{index}", features, stride=stride).relu_()
+            features = self.norm(f"norm_{index}", features)
         channels = (features.permute(0, 2, 3, 1) * self.weights["primary/kernel"]).sum((1, 2))
         channels = channels + self.weights["primary/bias"]
         votes = self.votes(_exponential_squash(channels.unflatten(1, (-1, 8))))
         agreement = votes.sum(2, keepdim=True) @ votes.transpose(2, 3) / math.sqrt(votes.shape[-1])
         shares = agreement.softmax(1) + self.weights["routed/router/offsets"].T.unsqueeze(1)
         return _exponential_squash((shares @ votes).squeeze(2))
-
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self.capsule_loss(self(images), images, labels)
 
 
 class MatrixCapsNet(Twin):
@@ -161,70 +134,6 @@ class MatrixCapsNet(Twin):
         return means, logits.sigmoid()
 
 
-class _Residual(Twin):
-    """The stem of the two deep models, at their default sizes."""
-
-    def __init__(self, params: Mapping[str, Any]) -> None:
-        super().__init__(params)
-        norms = {name: len(x["scale"]) for name, x in params.items() if name.endswith("norm")}
-        self.means = {name: torch.zeros(size, device=DEVICE) for name, size in norms.items()}
-        self.variances = {name: torch.ones(size, device=DEVICE) for name, size in norms.items()}
-
-    def features(self, images: Tensor) -> Tensor:
-        features = images.permute(0, 3, 1, 2)
-        for stage in ("stage_0", "stage_1"):
-            # SAME padding at stride 2 is on one side only.
-            features = self._layer(stage, functional.pad(features, (0, 1, 0, 1)), stride=2).relu_()
-            hidden = self._layer(f"{stage}_0a", features, padding=1).relu_()
-            features = (self._layer(f"{stage}_0b", hidden, padding=1) + features).relu_()
-        return self._layer("primary", features, padding=1)
-
-    def _layer(self, name: str, features: Tensor, **options: int) -> Tensor:
-        norm = f"{name}_norm"
-        return functional.batch_norm(
-            functional.conv2d(features, self.weights[f"{name}/kernel"], **options),
-            self.means[norm],
-            self.variances[norm],
-            self.weights[f"{norm}/scale"],
-            self.weights[f"{norm}/bias"],
-            self.training,
-            eps=1e-3,
-        )
-
-
-class DeepCapsNet(_Residual):
-    """With shared weights, which it applies to the sums and the queries, and so makes no votes."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        weights = self.weights["routed/weights"]  # [types, D, J, E]
-        grid = self.features(images).permute(0, 2, 3, 1).flatten(1, 2) / 4
-        poses = _squash(grid.unflatten(-1, weights.shape[:2])).transpose(1, 2).contiguous()
-        outputs = _squash(torch.einsum("btd,tdje->bje", poses.sum(2), weights) / weights.shape[2])
-        queries = outputs
-        for _ in range(2):
-            sought = torch.einsum("tdje,bje->btjd", weights, queries)
-            couplings = (sought @ poses.transpose(2, 3)).softmax(2)
-            outputs = _squash(torch.einsum("btjd,tdje->bje", couplings @ poses, weights))
-            queries = queries + outputs
-        return outputs
-
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self.capsule_loss(self(images), images, labels)
-
-
-class DeepConvNet(_Residual):
-    """The same stem, pooled."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self._logits(images).softmax(-1)
-
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(self._logits(images), labels)
-
-    def _logits(self, images: Tensor) -> Tensor:
-        return self.dense("logits", self.features(images).relu().mean((2, 3)))
-
-
 class ConvNet(Twin):
     """The baselines. Those with two convolutions are pooled."""
 
@@ -273,7 +182,7 @@ class ShiftAutoencoder(Twin):
         drawn = hidden.transpose(0, 1).flatten(1) @ kernel.flatten(0, 1)
         return (torch.addmm(drawn, presences[..., 0].T, bias) + 0.13).view_as(images)
 
-    def loss(self, sources: Tensor, targets: Tensor, shifts: Tensor) -> Tensor:
+    def loss(self, sources: Tensor, targets: Tensor, shifts: Tensor) -> Tensor:  # type: ignore[override]
         return (self(sources, shifts) - targets).square().sum() / len(sources)
 
     def _layer(self, name: str) -> tuple[Tensor, Tensor]:

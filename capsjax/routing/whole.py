@@ -1,0 +1,44 @@
+"""Dynamic routing in one native kernel, for many small problems such as an image's pixels."""
+
+from typing import Any
+
+from jax import Array
+
+from capsjax import native
+from capsjax.routing.dynamic import dynamic_routing
+from capsjax.routing.passes import Options
+from capsjax.routing.votes import compute_votes
+
+_MOST_VOTES, _MOST_WEIGHTS, _FEWEST_PROBLEMS = 2**12, 2**16, 256
+_PARTS = 16  # of the weights' gradient
+
+
+def fit_whole(poses: Array, weights: Array) -> bool:
+    """Whether these are many problems, each so small that its votes stay in a core's cache."""
+    votes = weights.size // weights.shape[2]
+    is_small = votes <= _MOST_VOTES and weights.size <= _MOST_WEIGHTS
+    return is_small and len(poses) >= _FEWEST_PROBLEMS
+
+
+def route_whole(poses: Array, weights: Array, options: Options) -> Array:
+    """The output poses, with all the iterations and their squashes in one kernel."""
+    given: Any = {"iterations": options.iterations, "leaky": options.leaky}
+
+    def forward(poses: Array, weights: Array) -> Array:
+        shape = (len(poses), *weights.shape[1::2])
+        return native.call("routing_whole", [shape], poses[..., None], weights, **given)[0]
+
+    def twin(poses: Array, weights: Array) -> Array:
+        votes = compute_votes(poses, weights, precision=options.precision)
+        return dynamic_routing(votes, **options._asdict()).poses
+
+    def backward(arguments: tuple, _: Array, d_outputs: Array, wanted: tuple) -> tuple:
+        poses, weights = arguments
+        shapes = [(*poses.shape, 1), (_PARTS, *weights.shape)]
+        arrays = poses[..., None], weights, d_outputs
+        d_poses, parts = native.call(
+            "routing_whole_backward", shapes, *arrays, input_blocks=1, **given
+        )
+        return d_poses[..., 0], native.total(parts)
+
+    return native.operation(forward, twin, backward)(poses, weights)
