@@ -96,8 +96,8 @@ class Races:
     def _race_inference(self, name: str, racer: Subject, size: int) -> None:
         run, stored = racer.run, racer.data["image"][:size]
         assert run is not None
-        outputs = jax.jit(run.classify)(run.variables, stored)
-        ours = outputs.scores if outputs.poses is None else outputs.poses
+        outputs = run._forward(stored)  # what `predict` runs, with a dense model's scores too
+        ours = outputs.get("poses", outputs["scores"])
         calls: dict[str, Callable[[], Any]] = {}
         for peer, runner in self._runners(racer, _IN_INFERENCE).items():
             calls[peer] = (runner.in_onnx_runtime if "ONNX" in peer else runner.predictor)(stored)

@@ -1,10 +1,8 @@
 """Chooses how to compute a convolution, from the hardware and the shapes."""
 
-import contextlib
-import contextvars
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +24,9 @@ METHODS = ("auto", "exact", "winograd", "patches", "lax")
 """The values of `convolve`'s `method`, and of a layer's `convolution`."""
 # In JAX, the other methods take several times the memory of an image, too much for a large one.
 _MOST_PIXELS_FOR_PRODUCTS = 256 * 256
-_ARE_FIXED = contextvars.ContextVar("kernels are fixed", default=False)
+fixed_kernels: Any = jax.make_user_context(False)
+"""`with fixed_kernels(True):` promises that all that depends on the kernels alone is computed only
+once. A CPU may then prepare them, by an operation of their own."""
 
 
 def convolve(
@@ -74,7 +74,7 @@ def fused_convolution(
 ) -> tuple[Array, Array | None]:
     """`relu(convolve(images, kernel) + bias + skip)`, and its moments. A CPU makes one pass.
 
-    The moments are each channel's mean and mean square. They cannot go with a skip.
+    The moments are each channel's mean and mean square. Only outputs without a skip have them.
     """
     images, kernel = operands.images.values, operands.kernel
     dimensions = kernel.ndim - 2
@@ -93,22 +93,10 @@ def fused_convolution(
     axes = zip(images.shape[-dimensions - 1 : -1], pads, kernel.shape, strict=False)
     if any(size + sum(pad) < taps for size, pad, taps in axes):
         raise ValueError(f"Images {images.shape} are smaller than the kernel {kernel.shape}.")
-    assert operands.skip is None or not with_moments
+    if with_moments and operands.skip is not None:
+        raise ValueError("A convolution with a skip gives no moments.")
     options = _Options(Folding(strides, pads), method, rectify, with_moments)
-    return _convolve(operands, options, _ARE_FIXED.get())
-
-
-@contextlib.contextmanager
-def fixed_kernels() -> Iterator[None]:
-    """For tracing a function whose caller computes only once all that depends on its kernels alone.
-
-    On a CPU they are then prepared by an operation of their own.
-    """
-    token = _ARE_FIXED.set(True)
-    try:
-        yield
-    finally:
-        _ARE_FIXED.reset(token)
+    return _convolve(operands, options)
 
 
 def pads_of(sides: Shape, taps: Shape, strides: Shape, padding: str | int) -> Pads:
@@ -132,8 +120,8 @@ class _Options(NamedTuple):
     with_moments: bool
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
-def _convolve(operands: Operands, options: _Options, is_fixed: bool) -> tuple[Array, Array | None]:
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _convolve(operands: Operands, options: _Options) -> tuple[Array, Array | None]:
     (images, kernel, bias, skip), (folding, method, *_) = operands, options
     result, wide = float_types(images.values, kernel, bias, skip)
     batch_shape = images.shape[: -len(folding.strides) - 1]
@@ -156,7 +144,7 @@ def _convolve(operands: Operands, options: _Options, is_fixed: bool) -> tuple[Ar
     compute: Any = functools.partial(_in_jax, options)
     if is_native:
         shapes = operands.images.shape, kernel.shape, folding.strides, folding.pads
-        plan = cheapest(*shapes, method, is_fixed)
+        plan = cheapest(*shapes, method, fixed_kernels.value)
         compute = _natively(NativeConvolution(plan, options.rectify, options.with_moments), compute)
     outputs, moments = compute(operands)
     return outputs.astype(result).reshape(*batch_shape, *outputs.shape[1:]), moments

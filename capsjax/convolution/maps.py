@@ -127,13 +127,18 @@ def _max_pooled(maps: Deferred, side: int, stride: int, padding: int) -> Array:
         """By slices, as the gradient of `lax.reduce_window` is slow on a CPU."""
         margins = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
         pooled = jnp.pad(maps.in_jax(), margins, constant_values=-jnp.inf)
-        for axis in (1, 2):
+        for axis in (2, 1):
             span = (shape[axis] - 1) * stride + 1
             taps = (jax.lax.slice_in_dim(pooled, k, k + span, stride, axis) for k in range(side))
-            pooled = functools.reduce(jnp.maximum, taps)
+            pooled = functools.reduce(_first_largest, taps)
         return pooled
 
     return _in_float32(forward, twin, backward, maps)
+
+
+def _first_largest(first: Array, second: Array) -> Array:
+    """Of equals, the first takes all the gradient, as in the kernel."""
+    return jnp.where((second > first) | jnp.isnan(second), second, first)
 
 
 def _in_float32(forward: Any, twin: Any, backward: Any, maps: Deferred, *more: Any) -> Array:

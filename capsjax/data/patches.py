@@ -54,18 +54,19 @@ def cut(example: np.ndarray, box: Box) -> np.ndarray:
 
 
 def stitched(
-    example: np.ndarray,
+    examples: Sequence[np.ndarray],
     size: Sequence[int],
     at_once: int,
     label: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
+) -> list[np.ndarray]:
     """A class number for each pixel, from `label`, which sees only a few patches at once."""
-    mask, remaining = np.empty(example.shape[:-1], np.uint8), tiles(example.shape[:-1], size)
+    masks = [np.empty(example.shape[:-1], np.uint8) for example in examples]
+    remaining = ((k, tile) for k, mask in enumerate(masks) for tile in tiles(mask.shape, size))
     while some := list(itertools.islice(remaining, at_once)):
-        labels = label(np.stack([cut(example, tile.box) for tile in some]))
-        for tile, patch in zip(some, labels, strict=True):
-            mask[tile.own] = patch[tile.own_in_patch]
-    return mask
+        labels = label(np.stack([cut(examples[k], tile.box) for k, tile in some]))
+        for (k, tile), patch in zip(some, labels, strict=True):
+            masks[k][tile.own] = patch[tile.own_in_patch]
+    return masks
 
 
 @dataclasses.dataclass(frozen=True)

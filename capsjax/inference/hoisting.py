@@ -1,32 +1,58 @@
 """Does once, for a trained model, all of its work that does not depend on the examples.
 
-That folds batch norm into the convolutions, and takes their kernels to Winograd's points.
+That folds batch norm into the convolutions, and for a lone example takes their kernels to
+Winograd's points.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
+from jax import Array
 from jax.extend import core
 
 from capsjax.convolution.dispatch import fixed_kernels
 from capsjax.training.programs import Program, shared
 
 
-def hoisted(program: Program, variables: Any, examples: jax.ShapeDtypeStruct) -> Callable[..., Any]:
+class Hoisted:
     """`program(variables, examples)` as a compiled function of the examples alone."""
-    leaves, structure = jax.tree.flatten((program.numbers, variables))
-    types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-    prepare, finish = shared(_in_two_parts, program, structure, types, examples)
-    return functools.partial(finish, prepare(*leaves))
+
+    def __init__(self, program: Program, variables: Any) -> None:
+        self._program = program
+        self._leaves, self._structure = jax.tree.flatten((program.numbers, variables))
+        self._functions: dict[tuple, functools.partial] = {}
+        self._arrays: dict[tuple, Array] = {}
+
+    def __call__(self, examples: np.ndarray) -> Any:
+        return self.function_for(examples)(examples)
+
+    def function_for(self, examples: np.ndarray) -> functools.partial:
+        """The compiled function for this size of batch, with the arrays that were made for it."""
+        if (kind := (examples.shape, examples.dtype)) not in self._functions:
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (examples, *self._leaves)]
+            prepare, finish = shared(_in_two_parts, self._program, self._structure, *types)
+            arrays = [self._only_copy(array) for array in prepare(*self._leaves)]
+            self._functions[kind] = functools.partial(finish, arrays)
+        return self._functions[kind]
+
+    def _only_copy(self, array: Array) -> Array:
+        """Most of what is made is the same for every size of batch, and is kept once."""
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):  # a random key
+            return array
+        digest = hashlib.sha256(np.asarray(array).tobytes()).digest()
+        return self._arrays.setdefault((jax.typeof(array), digest), array)
 
 
-def _in_two_parts(program: Program, structure: Any, types: tuple, examples: Any) -> tuple[Any, Any]:
+def _in_two_parts(program: Program, structure: Any, examples: Any, *types: Any) -> tuple[Any, Any]:
     def flat(examples: Any, *leaves: Any) -> Any:
         return program.function(*structure.unflatten(leaves), examples)
 
-    with fixed_kernels():
+    # More examples share the transforms among them, and would each want tiles of another size.
+    with fixed_kernels(examples.shape[0] == 1):
         closed, results = jax.make_jaxpr(flat, return_shape=True)(examples, *types)
     whole, varying = closed.jaxpr, {closed.jaxpr.invars[0]}
     early: list[Any] = []

@@ -20,7 +20,7 @@ from capsjax.inference import splits
 from capsjax.inference.batches import BATCH_SIZE, are_places, read_batches, stored_examples
 from capsjax.inference.describing import described
 from capsjax.inference.export import write_export
-from capsjax.inference.hoisting import hoisted
+from capsjax.inference.hoisting import Hoisted
 from capsjax.inputs import INPUTS, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
 from capsjax.keywords import called_from
@@ -51,7 +51,6 @@ from capsjax.training import TrainingConfig, parallel
 from capsjax.training.programs import Program, jitted
 
 _MOST_PIXELS_AT_ONCE = 2**20
-_MOST_PREPARED = 3
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -342,19 +341,11 @@ class Run:
             batch = stored[start : start + size]
             if len(batch) < size:
                 batch = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
-            parts.append(self._compiled(batch))
-        return jax.tree.map(
-            lambda *rows: np.concatenate([*map(np.asarray, rows)])[: len(stored)], *parts
-        )
-
-    def _compiled(self, batch: np.ndarray) -> Predictions:
-        with self._precision():
-            if (kind := (batch.shape, batch.dtype)) not in self._functions:
-                if len(self._functions) == _MOST_PREPARED:
-                    self._functions.clear()
-                examples = jax.ShapeDtypeStruct(*kind)
-                self._functions[kind] = hoisted(self._program, self._device_variables, examples)
-            return self._functions[kind](batch)
+            with self._precision():
+                parts.append(self._compiled(batch))
+        if len(parts) == 1:
+            return {name: np.array(rows)[: len(stored)] for name, rows in parts[0].items()}
+        return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(stored)], *parts)
 
     @functools.cached_property
     def _kinds(self) -> dict[str, Any]:
@@ -374,9 +365,8 @@ class Run:
         return self._learner.program(Learner.predictions)
 
     @functools.cached_property
-    def _functions(self) -> dict[tuple, Any]:
-        """For each size of batch, the model with its weights prepared."""
-        return {}
+    def _compiled(self) -> Hoisted:
+        return Hoisted(self._program, self._device_variables)
 
     @functools.cached_property
     def _compiled_decoder(self) -> Any:

@@ -45,6 +45,9 @@ class BatchNorm(nn.Module):
         rectify: bool = True,
     ) -> Deferred:
         """`relu(self(conv(images)) + skip)`. Outside training it is folded into the convolution."""
+        if self.is_mutable_collection("intermediates"):  # each layer's own outputs may be wanted
+            maps = Deferred(self(conv(images), not training), None, rectify)
+            return Deferred(maps.array(skip))
         if not training:
             return Deferred(
                 conv.fused(images, self.affine(conv.features), skip, rectify=rectify)[0]
@@ -52,6 +55,13 @@ class BatchNorm(nn.Module):
         outputs, found = conv.fused(images, with_moments=True)
         maps = Deferred(outputs, self.affine(conv.features, found), rectify)
         return maps if skip is None else Deferred(maps.array(skip))
+
+    def after_relu(self, conv: Conv, images: Array | Deferred, training: bool) -> Deferred:
+        """`self(relu(conv(images)))`."""
+        if self.is_mutable_collection("intermediates"):
+            return Deferred(self(conv(images, rectify=True), not training))
+        outputs, found = conv.fused(images, rectify=True, with_moments=training)
+        return Deferred(outputs, self.affine(conv.features, found))
 
     @nn.compact
     def affine(self, channels: int, moments: Array | None = None) -> Array:

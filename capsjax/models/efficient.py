@@ -71,8 +71,7 @@ class EfficientCapsNet(WithRouting, WithDecoder):
                 name=f"conv_{index}",
             )
             norm = BatchNorm(axis_name=self.axis_name, name=f"norm_{index}")
-            outputs, moments = conv.fused(maps, rectify=True, with_moments=keys is not None)
-            maps = Deferred(outputs, norm.affine(channels, moments))
+            maps = norm.after_relu(conv, maps, training=keys is not None)
         sums = _Depthwise(name="primary")(maps.array())
         types = sums.shape[-1] // _PRIMARY_SIZE
         poses = exponential_squash(sums.reshape(*sums.shape[:-1], types, _PRIMARY_SIZE))

@@ -45,12 +45,14 @@ from capsjax.routing.outputs import (
 )
 from capsjax.routing.passes import History, Operands, Options, Passes
 from capsjax.routing.votes import Routed, are_shared, compute_votes, votes_shape
-from capsjax.routing.whole import fit_whole, route_whole
+from capsjax.routing.whole import fits_whole, route_whole
 from capsjax.varying import is_explicitly_sharded, varying_like
 
 # In JAX a smaller batch gains nothing, as its votes are no larger than the weights. It is routed
 # plainly there, and so has forward mode, which it must then have on every path.
 SMALLEST_FUSED_BATCH = 8
+# The kernels put an example in each lane, so a large layer routes a lone one faster by its votes.
+_FEWEST_WEIGHTS_FOR_LONE_VOTES, _MOST_TERMS_IN_LONE_VOTES = 2**18, 16
 
 
 @boolean_masks
@@ -122,11 +124,19 @@ def _route(
     poses, weights = without_padding(poses, mask), kept_weights(weights, output_mask)
     batch = math.prod(poses.shape[:-2])
     is_small = not jax.export.is_symbolic_dim(batch) and batch < SMALLEST_FUSED_BATCH
-    if native.applies(wide, poses, weights) and (activation is squash or not is_small):
+    is_native = native.applies(wide, poses, weights) and (activation is squash or not is_small)
+    is_lone = is_native and batch == 1 and weights.size >= _FEWEST_WEIGHTS_FOR_LONE_VOTES
+    is_lone = is_lone and weights.shape[-2] <= _MOST_TERMS_IN_LONE_VOTES
+    if is_native and not is_lone:
         passes: type[Passes] = NativePasses
         poses, weights = poses.astype(wide), weights.astype(wide)
     elif not _suits_blocks(poses, weights):
-        votes = compute_votes(poses.astype(wide), weights.astype(wide), precision=options.precision)
+        make = (
+            _lone_votes
+            if is_lone
+            else functools.partial(compute_votes, precision=options.precision)
+        )
+        votes = make(poses.astype(wide), weights.astype(wide))
         arrays: dict[str, Any] = {
             "bias": bias,
             "prior": prior,
@@ -174,7 +184,7 @@ def _route(
     routed_poses, query = iterate(_Setup(passes, options, pure_activate), operands, parameters)
     is_plain = all(x is None for x in (bias, prior, temperature)) and not options.stop_gradient
     poses, weights, _ = operands
-    if is_plain and activation is squash and passes is NativePasses and fit_whole(poses, weights):
+    if is_plain and activation is squash and passes is NativePasses and fits_whole(poses, weights):
         routed_poses = route_whole(poses, weights, options)  # the loop is then only for couplings
     # A pass of its own, which XLA drops if the couplings are not used.
     fixed = lax.stop_gradient if options.stop_gradient else lambda tree: tree
@@ -186,6 +196,14 @@ def _route(
 
 
 _compiled_route = jax.jit(_route, static_argnames=("options", "activation"))
+
+
+def _lone_votes(poses: Array, weights: Array) -> Array:
+    """Those of one example, in one pass over the weights. XLA's products would be many and tiny."""
+    rows = jnp.unstack(jnp.expand_dims(weights, range(poses.ndim - 2)), axis=-2)
+    return functools.reduce(
+        jnp.add, (poses[..., d, None, None] * row for d, row in enumerate(rows))
+    )
 
 
 def _suits_blocks(poses: Array, weights: Array) -> bool:

@@ -147,10 +147,10 @@ class NativeVotes(Votes):
             totals
         )
         firsts, seconds = (each / totals for each in self._moments(shares, centres))
-        mass = mass[..., None] / totals
-        means = firsts + mass * centres
+        whole = mass[..., None] / totals  # the sum of the weights, which ε keeps below 1
+        means = firsts + whole * centres
         misses = means - centres
-        return means, seconds - misses * (2 * firsts - mass * misses)
+        return means, seconds - misses * (2 * firsts - whole * misses)
 
     def distances(self, means: Array, variances: Array) -> Array:
         return self._score(means, self._zero, 1 / variances)

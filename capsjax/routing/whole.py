@@ -13,7 +13,7 @@ _MOST_VOTES, _MOST_WEIGHTS, _FEWEST_PROBLEMS = 2**12, 2**16, 256
 _PARTS = 16  # of the weights' gradient
 
 
-def fit_whole(poses: Array, weights: Array) -> bool:
+def fits_whole(poses: Array, weights: Array) -> bool:
     """Whether these are many problems, each so small that its votes stay in a core's cache."""
     votes = weights.size // weights.shape[2]
     is_small = votes <= _MOST_VOTES and weights.size <= _MOST_WEIGHTS

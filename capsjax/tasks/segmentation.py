@@ -166,7 +166,8 @@ class SegmentationTask(TaskKind):
 
     def predictions(self, outputs: Classification) -> Predictions:
         scores = outputs.scores.astype(jnp.float32)
-        ranked = scores if outputs.logits is None else outputs.logits  # training needs no scores
+        # Logits rank the classes alike, and a training step is then spared their softmax.
+        ranked = scores if outputs.logits is None else outputs.logits
         return {"classes": ranked.argmax(-1).astype(jnp.uint8), "scores": scores}
 
     @property
@@ -231,15 +232,8 @@ class SegmentationTask(TaskKind):
         self, input: Input, examples: Any, forward: Callable[[np.ndarray], Predictions]
     ) -> Predictions:
         """For each example of any size: its `classes`, its `mask`, and a scan's `grid`."""
-        classes = [
-            stitched(
-                input.checked(np.asarray(x)[None])[0],
-                self.patch,
-                _PATCHES_AT_ONCE,
-                lambda x: forward(x)["classes"],
-            )
-            for x in examples
-        ]
+        checked = [input.checked(np.asarray(x)[None])[0] for x in examples]
+        classes = stitched(checked, self.patch, _PATCHES_AT_ONCE, lambda x: forward(x)["classes"])
         grids = [getattr(x, "grid", None) for x in examples]
         sides = [x.in_upright_order(x.sides) if x else () for x in grids]
         classes, values = list(map(stretched, classes, sides)), self._values

@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def _without_cache() -> Iterator[None]:
-    """Keeps what is compiled meanwhile out of JAX's persistent cache, as all that spans hosts must.
+    """Keeps what is compiled meanwhile out of JAX's persistent cache.
 
     Only one host writes that cache. A GPU host that found a step there would not compile it, and
-    the others would wait for its share of the autotuning. With JAX 0.12, a collective across CPU
-    hosts hangs if it was loaded from the cache.
+    the others would wait for its share of the autotuning. On a CPU, collectives that were loaded
+    from it may hang across hosts, and may corrupt memory across one host's devices.
     """
     was_enabled = jax.config.values["jax_enable_compilation_cache"]
     _use_cache(False)
@@ -43,7 +43,7 @@ def _use_cache(enabled: bool) -> None:
     logger.disabled = was_disabled
 
 
-class _AcrossHosts:
+class _Uncached:
     """A function, or its lowering, that is compiled without the cache."""
 
     def __init__(self, stage: Any) -> None:
@@ -54,22 +54,23 @@ class _AcrossHosts:
         return self._stage(*arguments)
 
     @_without_cache()
-    def lower(self, *arguments: Any) -> "_AcrossHosts":
-        return _AcrossHosts(self._stage.lower(*arguments))
+    def lower(self, *arguments: Any) -> "_Uncached":
+        return _Uncached(self._stage.lower(*arguments))
 
     @_without_cache()
     def compile(self) -> Any:
         return self._stage.compile()
 
 
-_broadcast = _AcrossHosts(multihost_utils.broadcast_one_to_all)
-_gather = _AcrossHosts(multihost_utils.process_allgather)
+_broadcast = _Uncached(multihost_utils.broadcast_one_to_all)
+_gather = _Uncached(multihost_utils.process_allgather)
 
 
 def on_every_device(function: Callable[..., Any], *, donate_first: bool = False) -> Any:
     """Compiles `function` for arguments whose first axis runs over this host's devices."""
     mapped = jax.pmap(function, AXIS, donate_argnums=(0,) if donate_first else ())
-    return _AcrossHosts(mapped) if jax.process_count() > 1 else mapped
+    has_several_cpus = jax.default_backend() == "cpu" and jax.device_count() > 1
+    return _Uncached(mapped) if jax.process_count() > 1 or has_several_cpus else mapped
 
 
 def replicate(tree: T) -> T:

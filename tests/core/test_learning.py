@@ -10,8 +10,6 @@ from capsjax.routing import compute_matrix_votes
 from examples import digits
 from tests.helpers import normal
 
-pytestmark = pytest.mark.pure_jax
-
 
 def accuracy_after_training(scores, weights, loss, steps):
     optimizer = optax.adam(2e-2)

@@ -6,6 +6,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from capsjax.models import build_model
+from capsjax.models.deep import DeepConvNet
 from experiments.mnist import STUDY
 from tests.helpers import assert_close, normal
 
@@ -55,3 +56,18 @@ def test_the_rules_options_reach_it():
 
     assert_close(couplings(leaky=True, routing_iters=1), np.full((1, 98, 3), 1 / 4))
     assert couplings(routing_temperature=0.01).std() > 20 * couplings().std()
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_each_layers_outputs_can_be_captured_and_the_fused_passes_agree_with_them(training):
+    model, images = DeepConvNet((8, 8, 1), 3, width=4), normal(4, 8, 8, 1)
+    variables = jax.tree.map(lambda x: x + 0.1, jax.jit(model.init)(jax.random.key(0), images))
+    keys = jax.random.split(jax.random.key(0), 4) if training else None
+
+    def apply(**options):
+        return jax.jit(lambda: model.apply(variables, images, keys=keys, **options))()
+
+    fused, _ = apply(mutable=["batch_stats"])
+    plain, captured = apply(mutable=["batch_stats", "intermediates"], capture_intermediates=True)
+    assert {"stage_0_0a", "stage_0_0a_norm"} <= captured["intermediates"].keys()
+    assert_close(fused.logits, plain.logits, 1e-4)

@@ -7,7 +7,7 @@ import pytest
 from capsjax import native
 from capsjax.data import Preprocessing
 from capsjax.inference import Run
-from capsjax.inference.hoisting import hoisted
+from capsjax.inference.hoisting import Hoisted
 from capsjax.models import NetworkConfig, build_model
 from capsjax.training.programs import Program
 from tests.helpers import assert_close, normal
@@ -24,10 +24,14 @@ def test_only_what_depends_on_the_examples_is_left():
         return {"scaled": jax.numpy.sin(examples) * factors, "fixed": variables["w"].sum()}
 
     variables, examples = {"w": normal(3)}, normal(1000, 3)
-    finish = hoisted(Program.of(function), variables, jax.ShapeDtypeStruct(examples.shape, "f"))
+    hoisted = Hoisted(Program.of(function), variables)
+    finish = hoisted.function_for(examples)
     assert_close(finish(examples), function(variables, examples))
     assert equations(finish, examples) == ["broadcast_in_dim", "sin", "mul"]
     assert sorted(x.size for x in finish.args[0]) == [1, 3]
+    others = hoisted.function_for(examples[:5]).args[0]
+    assert [*map(id, others)] == [*map(id, finish.args[0])]
+    assert hoisted.function_for(examples) is finish
 
 
 @pytest.mark.parametrize(("name", "convolutions"), [("deep", 7), ("efficient", 4)])
@@ -39,7 +43,7 @@ def test_batch_norm_and_kernels_are_prepared_at_loading(name, convolutions):
     images = np.random.default_rng(0).integers(256, size=(1, 16, 16, 1), dtype=np.uint8)
     plain = jax.jit(model.clone(convolution="lax").apply)(variables, images / np.float32(255))
     assert_close(run.predict(images).poses, plain.poses, 2e-4)
-    (function,) = run._functions.values()
+    function = run._compiled.function_for(images)
     left = function.func.lower(*function.args, images).as_text()
     assert "rsqrt" not in left and "prepare_kernel" not in left
     assert left.count("prepared = 1") == convolutions * bool(native.status().instruction_set)

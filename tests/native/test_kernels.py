@@ -17,7 +17,7 @@ from capsjax.convolution.maps import Deferred, moments
 from capsjax.convolution.on_cpu import Operands
 from capsjax.routing.implicit import NativeVotes, SharedVotes, StoredVotes, votes_of
 from capsjax.routing.votes import compute_matrix_votes
-from capsjax.routing.whole import fit_whole
+from capsjax.routing.whole import fits_whole
 from tests.helpers import assert_close, normal
 
 # Around the sizes of vectors, blocks of registers and slabs.
@@ -126,10 +126,10 @@ def test_relu_and_parts_that_cut_an_example(method, has_skip):
 
 
 @pytest.mark.parametrize("method", ["patches", "winograd"])
-@pytest.mark.parametrize("channels", [(3, 5), (70, 130)])
+@pytest.mark.parametrize("channels", [(19, 21), (70, 130)])
 def test_a_prepared_kernel_gives_the_same_values_and_gradients(method, channels):
     arrays = (Deferred(normal(1, 9, 12, channels[0])), normal(3, 5, *channels))
-    with fixed_kernels():
+    with fixed_kernels(True):
         compute = fused((2, 1), "SAME", method)
         assert str(jax.make_jaxpr(compute)(*arrays)).count("capsjax_native") == 2
         ours = both_ways(compute, *arrays, is_native=True)
@@ -188,7 +188,7 @@ def test_routing_of_many_small_problems(sizes, iterations, leaky):
         {"iterations": iterations, "leaky": leaky},
     )
     arrays[0][7] = 0
-    assert fit_whole(*arrays)
+    assert fits_whole(*arrays)
     ours = both_ways(lambda *x: fused_dynamic_routing(*x, **options), *arrays, is_native=True)
     plain = both_ways(lambda *x: dynamic_routing(compute_votes(*x), **options), *arrays)
     assert_close(ours, plain, 2e-4)
@@ -208,6 +208,13 @@ def test_routing_on_shared_weights(batch, sizes, leaky):
     route = functools.partial(dynamic_routing, leaky=leaky, temperature=0.3)
     ours = both_ways(lambda *x: route(SharedVotes(*x)), *arrays, is_native=True)
     assert_close(ours, both_ways(lambda *x: route(SharedVotes(*x).array()), *arrays), 2e-4)
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_a_lone_example_of_a_large_layer(batch):
+    arrays = (normal(*batch, 210, 8), normal(210, 10, 8, 16) / 80)
+    ours = both_ways(fused_dynamic_routing, *arrays, is_native=False)
+    assert_close(ours, both_ways(lambda *x: dynamic_routing(compute_votes(*x)), *arrays), 1e-4)
 
 
 @pytest.mark.parametrize("extreme", [-np.inf, -200, 200])
@@ -261,6 +268,11 @@ def test_max_pooling(sides, channels, window, is_fused):
 
     ours = both_ways(lambda x: x.max_pooled(*window), maps, is_native=True)
     assert_close(ours, both_ways(plainly, maps))
+    maps = Deferred(maps.values.round())  # with many ties
+    mapped = both_ways(
+        lambda x: jax.vmap(lambda y: Deferred(y[None]).max_pooled(*window)[0])(x.values), maps
+    )
+    assert_close(both_ways(lambda x: x.max_pooled(*window), maps), mapped)
     maps.values[1, 1, 1, 0] = np.nan
     assert np.isnan(maps.max_pooled(*window)).any((1, 2, 3)).tolist() == [False, True, False]
 

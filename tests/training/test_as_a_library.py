@@ -2,10 +2,12 @@
 
 import asyncio
 import concurrent.futures
+import logging
 import pathlib
 import subprocess
 import sys
 
+import jax
 import nbclient
 import nbformat
 import numpy as np
@@ -14,6 +16,7 @@ import pytest
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.logs import MetricsLog, read_metrics
+from capsjax.training import parallel
 
 ROOT = pathlib.Path(__file__).parents[2]
 TRAIN = """
@@ -68,6 +71,17 @@ def test_checkpoints_are_saved_inside_an_event_loop(tmp_path):
         return round_trip(tmp_path, 1)
 
     assert asyncio.run(main()) == [1] * 3
+
+
+def test_collectives_across_cpu_devices_never_come_from_the_compilation_cache(caplog):
+    def scaled_sum(x):
+        return jax.lax.psum(x * 1.25, parallel.AXIS)
+
+    with caplog.at_level(logging.DEBUG, "jax._src.compiler"):
+        assert parallel.on_every_device(scaled_sum)(np.ones(2)).tolist() == [2.5, 2.5]
+        assert "PERSISTENT COMPILATION CACHE" not in caplog.text.upper()
+        jax.pmap(scaled_sum, parallel.AXIS)(np.ones((2, 3)))
+        assert "PERSISTENT COMPILATION CACHE" in caplog.text.upper()
 
 
 def test_without_tensorboardx_only_the_lines_are_written(tmp_path, monkeypatch):

@@ -108,9 +108,9 @@ void Chunk::multiply_forward(const float* kernel) {
   });
 }
 
-Index Chunk::prepared_floats(Index feature) const {
+Index Chunk::prepared_floats(Index features) const {
   const Index points = pass[kY].points() * pass[kX].points();
-  return points * pass.taps.size() * pass.entries * round_up(feature, kLanes);
+  return points * pass.taps.size() * pass.entries * round_up(features, kLanes);
 }
 
 void Chunk::prepare(const float* kernel, float* prepared) {

@@ -34,8 +34,8 @@ class Chunk {
 
   // Writes the pass's kernel at the points, in the order that `multiply_by_prepared` reads it.
   void prepare(const float* kernel, float* prepared);
-  // The floats of that before those of this feature.
-  Index prepared_floats(Index feature) const;
+  // How many floats of that belong to the first `features`.
+  Index prepared_floats(Index features) const;
 
   const Pass pass;
 

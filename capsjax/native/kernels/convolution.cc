@@ -1,5 +1,4 @@
-// Convolution, forward and backward. convolution.h has the geometry, and staging.h what is fused
-// in.
+// Convolution, both ways. convolution.h has the geometry, and staging.h what is fused in.
 #include "chunk.h"
 #include "schedule.h"
 #include "staging.h"
@@ -101,7 +100,9 @@ void convolve(Call& call) {
                         call.optional_input(5, results.shape).data,
                         call.option("rectify", 0, 1) == 1};
   const Convolution sizes(call, images.array.shape, shape, results.shape, matrices_of(call, 3));
-  const Schedule schedule(call, sizes, kMostParts, sizes.features, false);
+  float* totals = call.optional_output(1, {2, sizes.features}).data;
+  Schedule schedule(call, sizes, kMostParts, sizes.features, false);
+  if (is_prepared && !totals) schedule.keep_all_busy(call.team().threads());
   ChannelSums sums(schedule.parts(), sizes.features);
   schedule.run(call.team(), [&](Index part, Range tiles, Range features) {
     Index prepared = 0;  // where the pass's kernel starts
@@ -126,7 +127,7 @@ void convolve(Call& call) {
     };
     for_each_chunk(sizes, schedule, tiles, {0, sizes.channels}, features, take);
   });
-  sums.write(call.optional_output(1, {2, sizes.features}).data);
+  sums.write(totals);
 }
 
 // (images, affine, kernel, matrices, outputs, d_outputs, d_sums)

@@ -31,6 +31,11 @@ class Schedule {
     ranges_ = std::clamp<Index>(channels / kChannelsInUnit, 1, for_all);
   }
 
+  // For a call that sums nothing over its tiles, and loses nothing by small chunks.
+  void keep_all_busy(Index threads) {
+    chunk = std::min(chunk, part = std::min(part, divide_up(tiles_, divide_up(threads, ranges_))));
+  }
+
   Index parts() const { return divide_up(tiles_, part); }
 
   // Calls work(number of the part, its tiles, channels) for each task.

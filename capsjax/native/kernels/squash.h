@@ -1,7 +1,7 @@
 // The squash, with a capsule in each lane. For a length n and a direction u:
 //
-//   squash = g u        gradient = (dy + (1 − 2 g) (u · dy) u) / (n + 1/n)        g = 1 / (1 +
-//   1/n²)
+//   squash = g u,  where g = 1 / (1 + 1/n²)
+//   gradient = (dy + (1 − 2 g) (u · dy) u) / (n + 1/n)
 #pragma once
 
 #include "vector.h"

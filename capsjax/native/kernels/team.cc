@@ -60,8 +60,8 @@ struct Team::Queue {
 
 Team::Team(std::int64_t threads, Schedule schedule)
     : threads_(std::max<std::int64_t>(threads, 1)), schedule_(std::move(schedule)) {
-  thread_local const auto queue =
-      std::make_shared<Queue>();  // with any helpers that are still here
+  // A thread keeps its queue, and so any helpers that have stayed from its last kernel.
+  thread_local const auto queue = std::make_shared<Queue>();
   queue_ = queue;
   queue_->is_closed = queue_->has_failed = false;
 }
