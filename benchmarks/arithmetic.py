@@ -27,7 +27,7 @@ def saved_by_winograd(function: Callable[..., Any], *arguments: Any) -> int:
                 per_axis(layer.stride, len(taps), ""),
             )
             pads = pads_of(images[1:-1], taps, strides, layer.padding)
-            plan = cheapest(images, kernel, strides, pads, layer.convolution, False)
+            plan = cheapest(images, kernel, strides, pads, "auto", False)
             saved.append(math.prod((*plan.outputs[:-1], *kernel)) - plan.multiply_adds)
         return call(*given, **keywords)
 

@@ -80,7 +80,7 @@ class Races:
             loss, gradients = runner.loss_and_gradients(racer.arguments)
             check_same("PyTorch's loss", ours[0], loss, self.dtype)
             # Rounding tips a few ReLUs and poolings the other way, which shows in the gradients.
-            check_same("PyTorch's gradient", ours[1], gradients, self.dtype, 5e-2)
+            check_same("PyTorch's gradient", ours[1], gradients, self.dtype, 2e-2)
             contenders[peer] = Contender(
                 runner.trainer(racer.data, racer.shift, size, steps), None, steps
             )

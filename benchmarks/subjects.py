@@ -69,7 +69,8 @@ class Subject:
         data: the stored training examples, and their labels.
         shift: the most pixels that they are shifted by, which is their only augmentation.
         arguments: a batch as the twin's `loss` takes it.
-        loss: the same loss here, as a function of the parameters.
+        loss: the same loss here, as a function of the parameters. Its convolutions are exact, as
+            Winograd's rounding would tip too many ReLUs for the gradients to be compared.
         run: for inference, unless it is an auto-encoder.
     """
 
@@ -85,10 +86,9 @@ class Subject:
 
     @property
     def inference_batch(self) -> int:
-        """128, or for large examples and the large baselines the batch that they train in."""
-        return (
-            128 if self.config.batch_size >= 64 or "Matrix" in self.twin else self.config.batch_size
-        )
+        """128 for the capsule networks of small inputs, and otherwise the batch of training."""
+        is_small = self.data["image"][0].size <= 28 * 28 and "ConvNet" not in self.twin
+        return 128 if is_small else self.config.batch_size
 
 
 def subject(name: str, dtype: str) -> Subject:
@@ -103,7 +103,9 @@ def subject(name: str, dtype: str) -> Subject:
     certain: Any = {
         name: 0.0 for name in ("dropout", "token_dropout") if hasattr(learner.model, name)
     }
-    plain = Learner(learner.model.clone(**certain), learner.input, learner.kind)
+    plain = Learner(
+        learner.model.clone(convolution="exact", **certain), learner.input, learner.kind
+    )
 
     def loss(params: Any) -> jax.Array:
         keys = jax.random.split(jax.random.key(0), entry.batch)

@@ -16,14 +16,15 @@ Shape = tuple[int, ...]
 
 # The places that a chunk of tiles should have. Each chunk transforms the kernel again.
 _PLACES_IN_CHUNK, _PLACES_IN_DIRECT_CHUNK = 64, 192
-_MOST_FLOATS_IN_CHUNK = 2**22
+# One that would not stay in the caches has fewer.
+_FEWEST_PLACES_IN_CHUNK, _CACHED_FLOATS, _MOST_FLOATS_IN_CHUNK = 30, 2**19, 2**22
 _LONGEST_DIRECT_ROW, _MOST_DIRECT_ROWS = 64, 16
 # With no more channels than this, or from one, the transforms cost all that they save.
 _MOST_NARROW_CHANNELS = 8
 # Cycles for a vector of eight floats: to copy it, to make a point, and to read it from a kernel.
 _COPY, _POINT, _FROM_CACHE, _FROM_MEMORY = 2.5, 0.8, 2.0, 5.0
-# A prepared kernel is no larger than the first, or else than the second times the kernel itself.
-_CACHED_FLOATS, _MOST_GROWTH = 2**19, 3
+# A prepared kernel stays in the caches, or else is at most this many times the kernel itself.
+_MOST_GROWTH = 3
 
 
 class Cut(NamedTuple):
@@ -79,9 +80,9 @@ class Plan:
         is_direct = all(cut.is_direct for cut in self.cuts)
         wanted = _PLACES_IN_DIRECT_CHUNK if is_direct else _PLACES_IN_CHUNK
         window = math.prod(max(map(cut.window, cut.segments)) for cut in self.cuts)
-        return max(
-            1, min(round(wanted / places), _MOST_FLOATS_IN_CHUNK // (window * sum(self.kernel[3:])))
-        )
+        floats = window * sum(self.kernel[3:])
+        wanted = min(wanted, max(_FEWEST_PLACES_IN_CHUNK, _CACHED_FLOATS * places // floats))
+        return max(1, min(round(wanted / places), _MOST_FLOATS_IN_CHUNK // floats))
 
     @property
     def prepared_size(self) -> int:
@@ -106,7 +107,7 @@ class Plan:
         """Of the forward pass. The backward one takes about twice as long."""
         channels, features = self.kernel[3:]
         inward, outward = math.ceil(channels / 8), math.ceil(features / 8)
-        chunks = math.ceil(self.tiles / self.chunk)
+        chunks = max(1, round(self.tiles / self.chunk))
         places = self.tiles / chunks * math.prod(cut.tile for cut in self.cuts if cut.is_direct)
         # A product needs four rows to keep the multipliers busy.
         total = self.multiply_adds / features * outward / 2 * max(1, 4 / places)

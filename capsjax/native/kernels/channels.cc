@@ -49,27 +49,25 @@ struct Pooling {
     return {std::max<Index>(first, 0), std::min(first + side, size)};
   }
 
-  // Calls visit(offset of the pooled pixel, channels, for_each_pixel) for one example's windows.
-  // That in turn calls its argument with the offset of each pixel in the window.
+  // Calls visit(offset of the pooled pixel, channels, for_each_pixel) for a row of windows. That in
+  // turn calls its argument with the offset of each pixel in the window.
   template <typename Visit>
-  CAPSJAX_INLINE void for_each_window(Index example, Visit visit) const {
+  CAPSJAX_INLINE void for_each_window(Index example, Index row, Visit visit) const {
     const Pooling own = *this;
-    for (Index row = 0; row < own.rows; ++row) {
-      const Range down = own.window(row, own.height);
-      for_each_slab({0, own.columns}, own.step, [=](Range some, auto channels) CAPSJAX_INLINED {
-        for (Index column = some.first; column < some.end; ++column) {
-          const Range across = own.window(column, own.width);
-          const auto for_each_pixel = [=](auto each) CAPSJAX_INLINED {
-            for (Index y = down.first; y < down.end; ++y) {
-              const Index line = (example * own.height + y) * own.width;
-              for (Index x = across.first; x < across.end; ++x) each((line + x) * own.step);
-            }
-          };
-          visit(((example * own.rows + row) * own.columns + column) * own.step, channels,
-                for_each_pixel);
-        }
-      });
-    }
+    const Range down = own.window(row, own.height);
+    for_each_slab({0, own.columns}, own.step, [=](Range some, auto channels) CAPSJAX_INLINED {
+      for (Index column = some.first; column < some.end; ++column) {
+        const Range across = own.window(column, own.width);
+        const auto for_each_pixel = [=](auto each) CAPSJAX_INLINED {
+          for (Index y = down.first; y < down.end; ++y) {
+            const Index line = (example * own.height + y) * own.width;
+            for (Index x = across.first; x < across.end; ++x) each((line + x) * own.step);
+          }
+        };
+        visit(((example * own.rows + row) * own.columns + column) * own.step, channels,
+              for_each_pixel);
+      }
+    });
   }
 
   const Activation activation;
@@ -87,7 +85,7 @@ void channel_sums(Call& call) {
   for_each_slab_of(call, maps, totals, [=](Range pixels, auto channels, auto sums) CAPSJAX_INLINED {
     typename decltype(channels)::Values sum, squares;
     for (Index at = pixels.first; at < pixels.end; at += step) {
-      const auto value = channels.read(x + at);
+      const auto value = channels.read_on(x + at, step);
       sum = sum + value, squares = squares + value * value;
     }
     sums.add(channels, sum, squares);
@@ -105,8 +103,8 @@ void activate(Call& call) {
   for_each_slab_of(call, maps, nullptr, [=](Range pixels, auto channels, auto) CAPSJAX_INLINED {
     const auto factor = channels.read_or(own.factors, 1), offset = channels.read_or(own.offsets, 0);
     for (Index at = pixels.first; at < pixels.end; at += step) {
-      auto value = channels.read(x + at) * factor + offset;
-      if (skip) value = value + channels.read(skip + at);
+      auto value = channels.read_on(x + at, step) * factor + offset;
+      if (skip) value = value + channels.read_on(skip + at, step);
       channels.write(outputs + at, value.at_least(floor));
     }
   });
@@ -129,9 +127,10 @@ void activate_backward(Call& call) {
                    offset = channels.read_or(own.offsets, 0);
         typename decltype(channels)::Values d_factor, d_offset;
         for (Index at = pixels.first; at < pixels.end; at += step) {
-          const auto value = channels.read(x + at);
-          const auto output = outputs ? channels.read(outputs + at) : value * factor + offset;
-          const auto gradient = channels.read(d_outputs + at).where_above(output, floor);
+          const auto value = channels.read_on(x + at, step);
+          const auto output =
+              outputs ? channels.read_on(outputs + at, step) : value * factor + offset;
+          const auto gradient = channels.read_on(d_outputs + at, step).where_above(output, floor);
           if (d_skip) channels.write(d_skip + at, gradient);
           channels.write(d_maps + at, gradient * factor);
           d_factor = d_factor + gradient * value, d_offset = d_offset + gradient;
@@ -148,18 +147,22 @@ void max_pool(Call& call) {
   const Activation own = pooling.activation;
   const float* x = maps.data;
   float* pooled = results.data;
+  const Index ahead = pooling.stride * pooling.step;
   const Vector floor = floor_of(own.rectifies);
   const auto keep_nan = [](Vector most, Vector y) { return y != y ? y : larger(y, most); };
   call.team().for_each(maps[0], [&](Index example) {
-    pooling.for_each_window(example, [=](Index at, auto channels, auto pixels) CAPSJAX_INLINED {
-      const auto factor = channels.read_or(own.factors, 1),
-                 offset = channels.read_or(own.offsets, 0);
-      auto largest = factor.map([=](Vector) { return floor; });
-      pixels([&](Index pixel) CAPSJAX_INLINED {
-        largest = largest.map(keep_nan, channels.read(x + pixel) * factor + offset);
-      });
-      channels.write(pooled + at, largest);
-    });
+    for (Index row = 0; row < pooling.rows; ++row) {
+      pooling.for_each_window(
+          example, row, [=](Index at, auto channels, auto pixels) CAPSJAX_INLINED {
+            const auto factor = channels.read_or(own.factors, 1),
+                       offset = channels.read_or(own.offsets, 0);
+            auto largest = factor.map([=](Vector) { return floor; });
+            pixels([&](Index pixel) CAPSJAX_INLINED {
+              largest = largest.map(keep_nan, channels.read_on(x + pixel, ahead) * factor + offset);
+            });
+            channels.write(pooled + at, largest);
+          });
+    }
   });
 }
 
@@ -171,6 +174,7 @@ void max_pool_backward(Call& call) {
   const Activation own = pooling.activation;
   const float *x = maps.data, *pooled = results.data, *d_pooled = call.input(3, results.shape).data;
   float *d_maps = call.output(0, maps.shape).data, *d_affine = call.output(1, {2, maps[3]}).data;
+  const Index ahead = pooling.stride * pooling.step;
   const Vector floor = floor_of(own.rectifies);
   const auto where_equal = [](Vector g, Vector y, Vector most) { return y == most ? g : Vector{}; };
   const auto unless_equal = [](Vector g, Vector y, Vector most) {
@@ -179,23 +183,28 @@ void max_pool_backward(Call& call) {
   const Index size = maps.size() / maps[0];
   for_each_part(call, maps, d_affine, [&](Range examples, ChannelSums::Part sums) {
     for (Index n = examples.first; n < examples.end; ++n) {
-      std::fill_n(d_maps + n * size, size, 0.0f);
-      pooling.for_each_window(n, [=](Index at, auto channels, auto pixels) CAPSJAX_INLINED {
-        const auto factor = channels.read_or(own.factors, 1),
-                   offset = channels.read_or(own.offsets, 0);
-        const auto largest = channels.read(pooled + at);
-        const auto gradient = channels.read(d_pooled + at).where_above(largest, floor);
-        auto left = gradient;
-        typename decltype(channels)::Values d_factor;
-        pixels([&](Index pixel) CAPSJAX_INLINED {
-          const auto given = channels.read(x + pixel), value = given * factor + offset;
-          const auto taken = left.map(where_equal, value, largest);
-          left = left.map(unless_equal, value, largest);
-          d_factor = d_factor + taken * given;
-          channels.add(d_maps + pixel, taken * factor);
+      float *const start = d_maps + n * size, *cleared = start;
+      for (Index row = 0; row < pooling.rows; ++row) {
+        // Rows are cleared as they come to be needed, and so are still in the cache.
+        const Index end = row + 1 < pooling.rows ? pooling.window(row, maps[1]).end : maps[1];
+        cleared = std::fill_n(cleared, start + end * (size / maps[1]) - cleared, 0.0f);
+        pooling.for_each_window(n, row, [=](Index at, auto channels, auto pixels) CAPSJAX_INLINED {
+          const auto factor = channels.read_or(own.factors, 1),
+                     offset = channels.read_or(own.offsets, 0);
+          const auto largest = channels.read(pooled + at);
+          const auto gradient = channels.read(d_pooled + at).where_above(largest, floor);
+          auto left = gradient;
+          typename decltype(channels)::Values d_factor;
+          pixels([&](Index pixel) CAPSJAX_INLINED {
+            const auto given = channels.read_on(x + pixel, ahead), value = given * factor + offset;
+            const auto taken = left.map(where_equal, value, largest);
+            left = left.map(unless_equal, value, largest);
+            d_factor = d_factor + taken * given;
+            channels.add(d_maps + pixel, taken * factor);
+          });
+          sums.add(channels, d_factor, gradient);
         });
-        sums.add(channels, d_factor, gradient);
-      });
+      }
     }
   });
 }

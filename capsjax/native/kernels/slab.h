@@ -5,6 +5,8 @@
 
 namespace capsjax {
 
+constexpr Index kPixelsAtOnce = 16;
+
 // Some channels of one pixel, with the arithmetic of a vector.
 template <int Count>
 struct Slab {
@@ -48,6 +50,15 @@ struct Channels {
     return slab;
   }
 
+  // `read`, for pixels that are `step` apart. A processor would not foresee the next few, as their
+  // slabs are taken out of order.
+  CAPSJAX_INLINE Values read_on(const float* pixel, Index step) const {
+    CAPSJAX_UNROLL for (Index at = 0; at < Count * kLanes; at += kFloatsInCacheLine) {
+      __builtin_prefetch(pixel + kPixelsAtOnce * step + first + at);
+    }
+    return read(pixel);
+  }
+
   // Of an array [channels] that may be left out.
   CAPSJAX_INLINE Values read_or(const float* array, float otherwise) const {
     return array ? read(array) : Values().map([=](Vector) { return splat(otherwise); });
@@ -72,9 +83,9 @@ struct Channels {
 // then read almost in order, and what belongs to a channel stays in registers.
 template <typename Visit>
 CAPSJAX_INLINE void for_each_slab(Range pixels, Index channels, Visit&& visit) {
-  constexpr Index kSlab = 32, kPixels = 16;
-  for (Index first = pixels.first; first < pixels.end; first += kPixels) {
-    const Range few{first, std::min(pixels.end, first + kPixels)};
+  constexpr Index kSlab = 32;
+  for (Index first = pixels.first; first < pixels.end; first += kPixelsAtOnce) {
+    const Range few{first, std::min(pixels.end, first + kPixelsAtOnce)};
     Index at = 0;
     for (; at + kSlab <= channels; at += kSlab) visit(few, Channels<kSlab / kLanes>{at});
     for (; at + kLanes <= channels; at += kLanes) visit(few, Channels<1>{at});
