@@ -242,14 +242,22 @@ class SharedVotes(Votes):
     def pool_by_agreement(self, query: Array, leaky: bool, precision: lax.PrecisionLike) -> Array:
         """`pool(softmax(agree(query)))` in one pass, for votes without offsets."""
         *batch, positions, types, rows, depth = self.poses.shape
-        sought, count = self._sought(query, precision), math.prod(batch)
+        _, outputs, _, width = self.weights.shape
+        count = math.prod(batch)
+        # With the outputs first, both products are plain ones, and nothing large is transposed.
+        weights = self.weights.swapaxes(0, 1).reshape(outputs, types * depth, width)
+        queries = jnp.moveaxis(query, -2, 0).reshape(outputs, count * rows, width)
+        sought = jnp.matmul(queries, weights.mT, precision=precision)
+        sought = sought.reshape(outputs, count, rows, types, depth).swapaxes(2, 3)
         sums = coupled_sums(
             self.poses.reshape(count, positions, types, rows * depth),
-            sought.reshape(count, types, self.shape[-2], rows * depth),
+            sought.reshape(outputs, count, types, rows * depth),
             leaky,
             precision,
         )
-        return self._voted(sums.reshape(sought.shape), precision)
+        sums = sums.reshape(sought.shape).swapaxes(2, 3).reshape(*queries.shape[:2], types * depth)
+        totals = jnp.matmul(sums, weights, precision=precision)
+        return jnp.moveaxis(totals.reshape(outputs, *batch, rows * width), 0, -2)
 
     def _sought(self, query: Array, precision: lax.PrecisionLike) -> Array:
         """`W q`, as `[..., B, J, R, D]`."""

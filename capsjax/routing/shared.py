@@ -1,6 +1,6 @@
 """An iteration of dynamic routing on shared weights. `native/kernels/shared.cc` has the equations.
 
-poses [N, P, B, D]        sought and the result [N, B, J, D]
+poses [N, P, B, D]        sought and the result [J, N, B, D]
 """
 
 import functools
@@ -29,5 +29,5 @@ def coupled_sums(poses: Array, sought: Array, leaky: bool, precision: lax.Precis
 
 
 def _in_jax(leaky: bool, precision: lax.PrecisionLike, poses: Array, sought: Array) -> Array:
-    logits = jnp.einsum("nbjd,npbd->nbjp", sought, poses, precision=precision)
-    return jnp.einsum("nbjp,npbd->nbjd", couple(logits, leaky, 2), poses, precision=precision)
+    logits = jnp.einsum("jnbd,npbd->nbjp", sought, poses, precision=precision)
+    return jnp.einsum("nbjp,npbd->jnbd", couple(logits, leaky, 2), poses, precision=precision)

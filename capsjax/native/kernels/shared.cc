@@ -3,7 +3,7 @@
 //
 //   c[j, p] = softmax over j of sought[j] · u[p]        pooled[j] = Σ_p c[j, p] u[p]
 //
-//   poses u [N, P, B, D]        sought and pooled [N, B, J, D]
+//   poses u [N, P, B, D]        sought and pooled [J, N, B, D]
 //
 // A task is some examples' types. It takes the positions in chunks, which lie along the lanes.
 #include "call.h"
@@ -19,15 +19,16 @@ constexpr Index kChunk = 128, kPairsInTask = 1 << 13;
 struct Problem {
   explicit Problem(const Call& call)
       : poses(call.input(0, {kAny, kAny, kAny, kAny})),
-        sought(call.input(1, {poses[0], poses[2], kAny, poses[3]})),
+        sought(call.input(1, {kAny, poses[0], poses[2], poses[3]})),
         positions(poses[1]),
         types(poses[2]),
         size(poses[3]),
-        outputs(sought[2]),
+        outputs(sought[0]),
+        apart(poses[0] * types * size),
         padded(round_up(size, kLanes)),
         leaky(call.option("leaky", 0, 1)),
         by_one(multiples(std::max(kChunk, size), 1)),
-        by_size(multiples(outputs, size)),
+        by_output(multiples(outputs, apart)),
         by_padded(multiples(std::max(kChunk, outputs), padded)),
         by_chunk(multiples(2 * outputs, kChunk)) {}
 
@@ -41,9 +42,9 @@ struct Problem {
   }
 
   const Array poses, sought;
-  const Index positions, types, size, outputs, padded;
+  const Index positions, types, size, outputs, apart, padded;  // `apart`: from output to output
   const bool leaky;
-  const Table by_one, by_size, by_padded, by_chunk;
+  const Table by_one, by_output, by_padded, by_chunk;
 };
 
 // Copies rows of `size` between two steps. The target's may be filled up with zeros.
@@ -63,7 +64,7 @@ struct Chunk {
   Chunk(const Problem& problem, Index number)
       : problem(problem),
         number(number),
-        own(number * problem.outputs * problem.size),
+        own(number * problem.size),
         step(problem.types * problem.size),
         columns(workspace((2 * problem.padded + 2 * problem.outputs) * kChunk +
                           3 * problem.outputs * problem.padded)),
@@ -90,7 +91,7 @@ struct Chunk {
       visit();
     }
     copy_rows<false>(problem.outputs, problem.size, sums, problem.padded, results + own,
-                     problem.size);
+                     problem.apart);
   }
 
   // scores[j, p] = queries[j] · u[p]
@@ -98,7 +99,7 @@ struct Chunk {
     multiply({problem.outputs,
               width,
               problem.size,
-              {queries + own, problem.by_size.data(), problem.by_one.data()},
+              {queries + own, problem.by_output.data(), problem.by_one.data()},
               {columns, kChunk},
               {scores, problem.by_chunk.data(), Write::kReplace}});
   }
@@ -167,8 +168,8 @@ void shared_pool_backward(Call& call) {
   const Index outputs = problem.outputs, size = problem.size, padded = problem.padded;
   problem.for_each(call, [&](Index number) {
     Chunk chunk(problem, number);
-    copy_rows<true>(outputs, size, d_pooled + chunk.own, size, chunk.vectors, padded);
-    copy_rows<true>(outputs, size, problem.sought.data + chunk.own, size,
+    copy_rows<true>(outputs, size, d_pooled + chunk.own, problem.apart, chunk.vectors, padded);
+    copy_rows<true>(outputs, size, problem.sought.data + chunk.own, problem.apart,
                     chunk.vectors + outputs * padded, padded);
     chunk.for_each(d_sought, [&] {
       const float* couplings = chunk.couplings;

@@ -17,21 +17,37 @@ namespace capsjax {
 constexpr std::chrono::milliseconds kLongestIdle{1};
 // Between kernels XLA may want the thread, so it stays only for one that follows at once.
 constexpr std::chrono::microseconds kLongestIdleBetweenKernels{40};
+constexpr std::int64_t kMostSeats = 64;
 
 struct Team::Queue {
-  // Tasks are numbered on from one `for_each` to the next. The current one has [first, end).
+  // Tasks are numbered on from one `for_each` to the next. The current one's stop at `end`.
   std::atomic<std::int64_t> next{0}, end{0}, done{0};
   std::atomic<std::int64_t> helpers{0};  // scheduled, and not yet gone
   std::atomic<bool> is_closed{false}, has_failed{false};
   std::exception_ptr failure;  // the first
-  std::int64_t first = 0;
   const Task* task = nullptr;
 
-  void drain() {
+  // Each thread begins with the tasks of its own seat. From one kernel to the next it so keeps to
+  // the same examples, which its caches still hold.
+  struct alignas(64) Seat {
+    std::atomic<std::int64_t> next{0};
+    std::int64_t end = 0;
+  } seats[kMostSeats];
+  std::int64_t seats_in_use = 1;
+
+  // For a thread that has drawn a number, and so is owed a task.
+  std::int64_t take(std::int64_t seat) {
+    for (;; ++seat) {
+      Seat& own = seats[seat % seats_in_use];
+      if (const std::int64_t number = own.next++; number < own.end) return number;
+    }
+  }
+
+  void drain(std::int64_t seat) {
     for (std::int64_t number = next; number < end;) {
       if (!next.compare_exchange_weak(number, number + 1)) continue;
       try {
-        (*task)(number - first);
+        (*task)(take(seat));
       } catch (...) {
         if (!has_failed.exchange(true)) failure = std::current_exception();
       }
@@ -40,10 +56,10 @@ struct Team::Queue {
     }
   }
 
-  void help() {
+  void help(std::int64_t seat) {
     using Clock = std::chrono::steady_clock;
     for (;;) {
-      drain();
+      drain(seat);
       auto now = Clock::now(), was_open = now;
       for (const auto deadline = now + kLongestIdle; next >= end; now = Clock::now()) {
         if (!is_closed) was_open = now;
@@ -70,13 +86,17 @@ Team::~Team() { queue_->is_closed = true; }
 
 void Team::for_each(std::int64_t count, const Task& task) {
   queue_->task = &task;
-  queue_->first = queue_->end;
+  const std::int64_t seats = queue_->seats_in_use = std::min(threads_, kMostSeats);
+  for (std::int64_t seat = 0; seat < seats; ++seat) {
+    queue_->seats[seat].next = (count * seat + seats - 1) / seats;
+    queue_->seats[seat].end = (count * (seat + 1) + seats - 1) / seats;
+  }
   queue_->end += count;
   for (auto wanted = std::min(threads_, count) - 1 - queue_->helpers; wanted > 0; --wanted) {
     std::fenv_t callers;  // whether tiny numbers are flushed to zero is a setting of each thread
     std::fegetenv(&callers);
-    ++queue_->helpers;
-    schedule_([queue = queue_, callers, caller = std::this_thread::get_id()] {
+    const std::int64_t seat = ++queue_->helpers;
+    schedule_([queue = queue_, seat, callers, caller = std::this_thread::get_id()] {
       // A pool whose queue is full runs this on the caller's thread, where it can be of no help.
       if (std::this_thread::get_id() == caller) {
         --queue->helpers;
@@ -85,11 +105,11 @@ void Team::for_each(std::int64_t count, const Task& task) {
       std::fenv_t own;
       std::fegetenv(&own);
       std::fesetenv(&callers);
-      queue->help();
+      queue->help(seat);
       std::fesetenv(&own);
     });
   }
-  queue_->drain();
+  queue_->drain(0);
   while (queue_->done < queue_->end) std::this_thread::yield();
   if (queue_->has_failed) std::rethrow_exception(queue_->failure);
 }
