@@ -79,8 +79,9 @@ class Races:
         for peer, runner in runners.items():
             loss, gradients = runner.loss_and_gradients(racer.arguments)
             check_same("PyTorch's loss", ours[0], loss, self.dtype)
-            # Rounding tips a few ReLUs and poolings the other way, which shows in the gradients.
-            check_same("PyTorch's gradient", ours[1], gradients, self.dtype, 2e-2)
+            # Rounding tips a few ReLUs the other way. PyTorch's own gradient of a 3-D U-Net is
+            # then 3% from that in float64.
+            check_same("PyTorch's gradient", ours[1], gradients, self.dtype, 5e-2)
             contenders[peer] = Contender(
                 runner.trainer(racer.data, racer.shift, size, steps), None, steps
             )
