@@ -6,6 +6,9 @@ from torch.nn import functional
 
 from benchmarks.pytorch.twin import Twin, squash
 
+# The code that PyTorch 2.13 compiles for this corrupts the heap.
+_embedding = torch.compiler.disable(functional.embedding)
+
 
 class TextCapsNet(Twin):
     """With shared weights, which it applies to the sums and the queries, and so makes no votes."""
@@ -22,7 +25,7 @@ class TextCapsNet(Twin):
         tokens, mask = tokens.long(), (tokens != 0).unsqueeze(-1)
         if self.training:
             tokens = tokens.where(torch.rand_like(tokens.float()) >= self.dropout / 3, 1)
-        words = self._dropped(functional.embedding(tokens, self.weights["conv_embed/embedding"]))
+        words = self._dropped(_embedding(tokens, self.weights["conv_embed/embedding"]))
         words = (words * mask).mT
         layers = [[self.weights[f"conv_{n}/{x}"] for x in ("kernel", "bias")] for n in (1, 3)]
         phrases = [functional.conv1d(words, *x, padding=k).relu_() for k, x in enumerate(layers)]
