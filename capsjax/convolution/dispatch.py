@@ -96,7 +96,8 @@ def fused_convolution(
     if with_moments and operands.skip is not None:
         raise ValueError("A convolution with a skip gives no moments.")
     options = _Options(Folding(strides, pads), method, rectify, with_moments)
-    return _convolve(operands, options)
+    # Inside a call of its own, the preparation of a kernel could not be taken out.
+    return (_convolve if fixed_kernels.value else _compiled_convolve)(operands, options)
 
 
 def pads_of(sides: Shape, taps: Shape, strides: Shape, padding: str | int) -> Pads:
@@ -120,7 +121,6 @@ class _Options(NamedTuple):
     with_moments: bool
 
 
-@functools.partial(jax.jit, static_argnums=1, inline=True)
 def _convolve(operands: Operands, options: _Options) -> tuple[Array, Array | None]:
     (images, kernel, bias, skip), (folding, method, *_) = operands, options
     result, wide = float_types(images.values, kernel, bias, skip)
@@ -148,6 +148,9 @@ def _convolve(operands: Operands, options: _Options) -> tuple[Array, Array | Non
         compute = _natively(NativeConvolution(plan, options.rectify, options.with_moments), compute)
     outputs, moments = compute(operands)
     return outputs.astype(result).reshape(*batch_shape, *outputs.shape[1:]), moments
+
+
+_compiled_convolve = jax.jit(_convolve, static_argnums=1)
 
 
 def _natively(
