@@ -59,7 +59,7 @@ def test_same_values_and_gradients_as_lax(method, size, kernel_size, strides, pa
 def test_signals_and_volumes(method, is_native, size, kernel_size, strides, padding, monkeypatch):
     if not is_native:
         monkeypatch.setattr(native, "applies", lambda *_: False)
-        monkeypatch.setattr(dispatch, "_convolve", dispatch._convolve.__wrapped__)  # not cached
+        monkeypatch.setattr(dispatch, "_compiled_convolve", dispatch._convolve)
     arrays = normal(2, *size, 3), normal(*kernel_size, 3, 4)
     ours = outputs_and_gradients(lambda *x: convolve(*x, strides, padding, method=method), *arrays)
     theirs = outputs_and_gradients(lambda *x: direct(*x, strides, padding), *arrays)
