@@ -47,6 +47,25 @@ def margin_loss(
     return jnp.sum(present * too_short + down_weight * (1 - present) * too_long, -1).astype(result)
 
 
+def logistic_loss(lengths: ArrayLike, targets: ArrayLike, *, down_weight: float = 1.0) -> Array:
+    """Takes each length as the chance that its class is present.
+
+        −Σ_j T_j log |v_j| + λ (1 − T_j) log (1 − |v_j|)
+
+    Unlike the margin loss, it still pulls on a capsule whose squash has all but silenced it. The
+    arguments are those of `margin_loss`.
+
+    >>> print(f"{logistic_loss(jnp.array([0.5, 0.0]), 0):.3f}")
+    0.693
+    """
+    lengths = jnp.asarray(lengths)
+    result, wide = float_types(lengths)
+    lengths = jnp.maximum(lengths.astype(wide), 0)
+    present = multi_hot(targets, lengths.shape).astype(wide)
+    missed, imagined = jnp.log(lengths + 1e-12), jnp.log(jnp.maximum(1 - lengths, 1e-7))
+    return -jnp.sum(present * missed + down_weight * (1 - present) * imagined, -1).astype(result)
+
+
 def spread_loss(activations: ArrayLike, targets: ArrayLike, *, margin: ArrayLike = 0.9) -> Array:
     """Asks each class that is present to beat each absent one by `margin`.
 

@@ -164,10 +164,15 @@ class Recipe(ClassifierConfig):
 def sized_for(recipe: Recipe, data: OwnData, given: Settings) -> dict[str, Any]:
     """The network's sizes and the schedule that suit the data, beside the settings `given`."""
     fit = MODELS.spec(recipe.network.model).fit
-    chosen = dict(fit(data.input.scale.input_shape, data.kind.capsules, given))
+    chosen = dict(
+        fit(
+            data.input.scale.input_shape, data.kind.capsules, {**data.kind.data_settings(), **given}
+        )
+    )
     epoch = math.ceil(len(data.dataset.train) / recipe.training.batch_size)
-    chosen["steps"] = max(chosen.pop("epochs", _EPOCHS) * epoch, _FEWEST_STEPS)
-    chosen["checkpoint_every"] = min(max(epoch, _FEWEST_STEPS_BETWEEN_VALIDATIONS), _MOST)
+    chosen["steps"] = max(chosen.pop("epochs", _EPOCHS) * epoch, chosen.get("steps", _FEWEST_STEPS))
+    between = chosen.get("checkpoint_every", _FEWEST_STEPS_BETWEEN_VALIDATIONS)
+    chosen["checkpoint_every"] = min(max(epoch, between), _MOST)
     return chosen | {**data.kind.data_settings(), **data.input.shape_settings()}
 
 

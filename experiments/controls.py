@@ -4,8 +4,6 @@ Every row is tuned alike, by short runs on held-out training digits, and then ru
 """
 
 import dataclasses
-import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -112,22 +110,6 @@ def tuned(study: Comparison, held_out: Dataset) -> dict[str, Settings]:
     return rows | {"tempered": best("tempered", tempered, "learning_rate", config.rates)}
 
 
-def steps_in_equal_time(
-    study: Comparison, rows: dict[str, Settings], held_out: Dataset
-) -> Settings:
-    """How many steps each control takes while the published routing takes its own.
-
-    A shared machine's speed drifts, so the rows take turns, and each counts at its fastest.
-    """
-    brief = {"steps": 30, "epochs": None, "figures": False}
-    paces = dict.fromkeys(rows, math.inf)
-    for turn, row in itertools.product(range(TIMING_TURNS), rows):
-        timed = study.train(folder(row, f"timing-{turn}"), held_out, **rows[row] | brief)
-        paces[row] = min(paces[row], timed.result["seconds_per_step"])
-    seconds = paces.pop(PUBLISHED) * study.request.config.training.total_steps(len(held_out.train))
-    return {row: max(1, round(seconds / pace)) for row, pace in paces.items()}
-
-
 def train_row(study: Comparison, row: str, settings: Settings, budget: str) -> dict[str, Any]:
     """Trains one row with each seed, and sums it up."""
     config = study.request.config
@@ -170,8 +152,10 @@ def run(request: Request[ControlsConfig]) -> dict[str, Any]:
         rows = tuned(study, held_out)
         table = [train_row(study, row, settings, "steps") for row, settings in rows.items()]
         if config.equal_time:
-            timed = {row: x for row, x in rows.items() if row not in ("tempered", *OTHER_STARTS)}
-            for row, steps in steps_in_equal_time(study, timed, held_out).items():
+            untimed = ("tempered", *OTHER_STARTS)
+            timed = {row: (held_out, x) for row, x in rows.items() if row not in untimed}
+            _, *controls = study.steps_in_equal_time(timed, TIMING_TURNS).items()
+            for row, steps in controls:
                 table.append(
                     train_row(study, row, rows[row] | {"steps": steps, "epochs": None}, "time")
                 )

@@ -9,13 +9,14 @@ import numpy as np
 from flax import traverse_util
 
 from capsjax.inference import load
-from capsjax.storage.directory import RunDirectory
+from capsjax.storage.directory import FAMILIARITY, RunDirectory
 from capsjax.storage.files import as_path, write_json
 
 
 def main(workdir: str, output: str) -> None:
     arrays = traverse_util.flatten_dict(dict(load(workdir).variables), sep="/")
     np.savez_compressed(f"{output}.npz", **{k: x.astype(np.float16) for k, x in arrays.items()})
+    (as_path(workdir) / FAMILIARITY).copy(f"{output}.{FAMILIARITY}", overwrite=True)
     stored = RunDirectory(workdir).require_config()
     names = (
         "class_names",

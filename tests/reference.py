@@ -182,3 +182,24 @@ def route_pairs(poses, weights, parents, pairs, rule):
             fits = -(squares / variance + np.log(variance)).sum(-1) / 2
             logits[own] = (np.log(active[parent]) + fits) / 16
     return outputs, active, mass
+
+
+def consensus_routing(votes, strengths, iterations, tolerance):
+    """One example and one output, `[I, 5]` and `[I]`: its frame, activation and couplings."""
+    votes, widths = np.asarray(votes, np.float64), np.array([tolerance, tolerance, 0.8, 0.8, 0.4])
+
+    def couplings(frame):
+        return np.array([np.exp(-np.sum(((vote - frame) / widths) ** 2) / 2) for vote in votes])
+
+    def mean(weights):
+        frame = weights @ votes / weights.sum()
+        frame[2:4] /= np.linalg.norm(frame[2:4])
+        return frame
+
+    frame = mean(strengths)
+    if iterations > 1 and len(votes) > 16:
+        frame = max(votes[np.argsort(-strengths)[:16]], key=lambda x: couplings(x) @ strengths)
+    for _ in range(iterations - 1):
+        frame = mean(couplings(frame) * strengths)
+    mass = couplings(frame) @ strengths
+    return frame, mass**2 / (1 + mass**2), couplings(frame)

@@ -7,6 +7,8 @@ from capsjax.analysis.gallery import FIGURES, POOLED_FIGURES, Gallery
 from capsjax.data import Examples
 from capsjax.data.examples import labels_of
 from capsjax.inference import Run
+from capsjax.inference.explaining import can_explain, highlighted
+from capsjax.inputs import ImageInput
 from capsjax.routing import Trace
 from capsjax.tasks import Predictions
 from capsjax.tasks.classification import known_in, presence
@@ -29,6 +31,10 @@ def draw_classifier(gallery: Gallery, run: Run, test: Examples, predictions: Pre
     names = [run.class_names[label] for label in labels[chosen]]
     if run.has_decoder:
         _draw_decoder(gallery, run, images, names)
+    if isinstance(run.input, ImageInput) and can_explain(
+        run.model, run.variables, run.input.scale.input_shape
+    ):
+        _draw_explanations(gallery, run, images, names)
     if probes.has_routing(run):
         _draw_routing(gallery, run, images, labels[chosen])
 
@@ -67,6 +73,17 @@ def _draw_decoder(gallery: Gallery, run: Run, images: np.ndarray, names: list[st
             grid, [str(index) for index in range(len(grid))], offsets, cell=0.5, input=run.input
         ),
         "One image's capsule, redrawn with each dimension (rows) moved by an offset (columns).",
+    )
+
+
+def _draw_explanations(gallery: Gallery, run: Run, images: np.ndarray, names: list[str]) -> None:
+    seen = np.asarray(run.input.scale.scaled(images))
+    rows = [seen, highlighted(seen, run.explanations(images))]
+    gallery.add(
+        "explanations",
+        plots.image_grid(rows, ["input", "evidence"], [plots.plain(name, 12) for name in names]),
+        "The first test image of each class, and in orange the places whose votes gave most to the "
+        "predicted class.",
     )
 
 

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,17 +20,22 @@ from capsjax.data.own import SourceConfig
 from capsjax.data.readers.walking import files_below
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Ensemble, Run, load, load_pretrained
-from capsjax.inference.batches import listed_in
+from capsjax.inference.batches import listed_in, sizes_of
+from capsjax.inference.explaining import highlighted
+from capsjax.inference.objects import MOST, Found
+from capsjax.inference.objects import THRESHOLD as OBJECT_THRESHOLD
 from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.splits import CHOICES
+from capsjax.inputs import ImageInput
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs, is_stream
 from capsjax.tables import Amount, as_table
-from capsjax.tasks import Predictions, SegmentationTask
+from capsjax.tasks import Predictions, SegmentationTask, TaskKind
 from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.wording import headline_table, in_brief
 
 _THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
+_SMALLEST_PICTURE = 224
 OVERWRITE = "Replace the output even if this command did not write it, or it has been edited."
 
 
@@ -65,6 +70,16 @@ class PredictConfig(TrainedConfig):
     threshold: float | None = option(None, _THRESHOLD, at_least=0, at_most=1)
     poses: bool = option(False, "Add the pose of the best class's capsule.")
     reconstructions: str | None = option(None, "Save the decoder's drawings in this folder.")
+    explain: str | None = option(
+        None, "Save in this folder each image, with the places that gave most to its class."
+    )
+    objects: bool = option(
+        False, "Take the images for scenes, at their own size, and give a row to each object found."
+    )
+    most: int = option(MOST, "The limit on the --objects of a scene.", at_least=1)
+    side: float | None = option(
+        None, "With --objects: the pixels of a scene that a training image would span.", above=0
+    )
     skip_unreadable: bool = option(False, "Leave out images that cannot be read, and go on.")
     encoding: str | None = option(None, "Of a table, if it is not UTF-8, UTF-16 or cp1252.")
     decimal: str | None = option(
@@ -105,29 +120,30 @@ def predict(config: PredictConfig, paths: list[str]) -> None:
         raise CapsjaxError("Each model of a study has poses of its own. Name one run as --workdir.")
     if config.reconstructions and not run.has_decoder:
         raise CapsjaxError("This run has no decoder, so it has no --reconstructions.")
+    if config.objects:
+        return _predict_objects(run, config, paths, outputs)
+    if unused := config.changes().keys() & {"most", "side"}:
+        raise CapsjaxError(f"--{min(unused)} has no effect without --objects.")
     options = {"top_k": config.top_k, "threshold": config.threshold}
     task = run.asked(**{k: x for k, x in options.items() if x != getattr(PredictConfig, k)})
     if isinstance(task, SegmentationTask):
         return _predict_masks(run, task, config, paths, outputs)
     if config.output:
         outputs.check(config.output)
-    drawings = dataclasses.replace(outputs, fills_folder=True)
+    pictures = dataclasses.replace(outputs, fills_folder=True)
     rows: list[dict[str, Any]] = []
     for names, examples in run.read_files(paths, **config.reading()):
-        predictions = run.predictions(examples)
-        cells = (
-            task.columns({k: x[row] for k, x in predictions.items()}) for row in range(len(names))
-        )
-        new = list(map(_row, names, cells))
+        predictions = run.predictions(examples, sizes_of(names))
+        new = [_row(x, _cells(task, predictions, index)) for index, x in enumerate(names)]
         if config.poses or config.reconstructions:
-            _add_capsules(run, config, predictions, new, len(rows), drawings)
+            _add_capsules(run, config, predictions, new, len(rows), pictures)
+        if config.explain:
+            shares, seen = run.explanations(examples), run.input.scale.scaled(examples)
+            files = map(_enlarged_png, highlighted(np.asarray(seen), shares))
+            pictures.write(_named(new, "explanation", config.explain, len(rows), files))
         rows += new
-    if config.output:
-        outputs.write({config.output: _as_csv(rows)})
-        if not is_stream(as_path(config.output)):
-            say(f"Wrote {counted(len(rows), 'prediction')} to {config.output}")
-    else:
-        say(as_table(rows))
+    _warn_if_unlike(run, rows)
+    _give(rows, "prediction", config, outputs)
 
 
 def evaluate(config: EvaluateConfig) -> None:
@@ -159,22 +175,59 @@ def evaluate(config: EvaluateConfig) -> None:
         outputs.write({config.output: text.encode()})
 
 
+def _predict_objects(run: Run, config: PredictConfig, paths: list[str], outputs: Outputs) -> None:
+    if unused := config.changes().keys() & {"top_k", "poses", "reconstructions", "explain"}:
+        raise CapsjaxError(f"--{min(unused)} does not go with --objects.")
+    threshold = OBJECT_THRESHOLD if config.threshold is None else config.threshold
+    find, rows = run.finder(threshold, config.most, config.side), []
+    if config.output:
+        outputs.check(config.output)
+    titles = ("label", *Found._fields[1:])
+    for (name,), (scene,) in run.read_files(paths, input=run.scene_input, **config.reading()):
+        # A scene without objects still has its row.
+        found: list[tuple] = [(str(x.name), *x[1:]) for x in find(scene)]
+        for cells in found or [("",) * len(titles)]:
+            rows.append(_row(name, dict(zip(titles, cells, strict=True))))
+    _give(rows, "row", config, outputs)
+
+
 def _predict_masks(
     run: Run, task: SegmentationTask, config: PredictConfig, paths: list[str], outputs: Outputs
 ) -> None:
-    if config.poses:
-        raise CapsjaxError("--poses does not apply to this run's task.")
+    if unused := config.changes().keys() & {"poses", "explain"}:
+        raise CapsjaxError(f"--{min(unused)} does not apply to this run's task.")
     folder, rows = MaskFolder(config.output, paths, outputs), []
     outputs.check(folder.table)
     try:
         for (name,), examples in run.read_files(paths, **config.reading()):
-            prediction = {key: x[0] for key, x in run.predictions(examples).items()}
+            predictions = run.predictions(examples)
+            prediction = {key: x[0] for key, x in predictions.items()}
             written = folder.write(name, *task.as_file(prediction, folder.source_of(name)))
-            rows.append(_row(name, {**written, **task.columns(prediction)}))
+            rows.append(_row(name, {**written, **_cells(task, predictions, 0)}))
     finally:
         if rows:
             outputs.write({folder.table: _as_csv(folder.with_earlier(rows))})
+    _warn_if_unlike(run, rows)
     say(f"Wrote {counted(len(rows), 'mask')} to {folder.folder}, and their sizes to {folder.table}")
+
+
+def _cells(task: TaskKind, predictions: Predictions, index: int) -> dict[str, Any]:
+    own = {name: x[index] for name, x in predictions.items()}
+    known = {"familiarity": float(own["familiarity"])} if "familiarity" in own else {}
+    return (cells := task.columns(own)) | {k: x for k, x in known.items() if k not in cells}
+
+
+def _warn_if_unlike(run: Run, rows: list[dict[str, Any]]) -> None:
+    if run.reference:
+        run.reference.warn_if_unlike(np.array([row["familiarity"] for row in rows]))
+
+
+def _give(rows: list[dict[str, Any]], noun: str, config: PredictConfig, outputs: Outputs) -> None:
+    if not config.output:
+        return say(as_table(rows))
+    outputs.write({config.output: _as_csv(rows)})
+    if not is_stream(as_path(config.output)):
+        say(f"Wrote {counted(len(rows), noun)} to {config.output}")
 
 
 def _row(name: str, answers: dict[str, Any]) -> dict[str, Any]:
@@ -218,15 +271,25 @@ def _add_capsules(
         for row, pose in zip(rows, poses[np.arange(len(rows)), longest], strict=True):
             row |= {f"pose_{k}": float(x) for k, x in enumerate(pose)}
     if config.reconstructions:
-        drawings, files = zip(rows, run.draw(poses, longest), strict=True), {}
-        for number, (row, drawing) in enumerate(drawings, first):  # it keeps equal names apart
-            stem = re.sub(r"[^\w-]+", "_", row["path"].rpartition("/")[2])[:50]
-            suffix, data = run.input.as_file(drawing)
-            row["reconstruction"] = (
-                f"{config.reconstructions.rstrip('/')}/{number:05}-{stem}{suffix}"
-            )
-            files[row["reconstruction"]] = data
-        outputs.write(files)
+        files = map(run.input.as_file, run.draw(poses, longest))
+        outputs.write(_named(rows, "reconstruction", config.reconstructions, first, files))
+
+
+def _named(
+    rows: list[dict], title: str, folder: str, first: int, files: Iterable[tuple[str, bytes]]
+) -> dict[str, bytes]:
+    """Each row's file by its path, which goes in the column `title`. A number keeps names apart."""
+    named = {}
+    for number, (row, (suffix, data)) in enumerate(zip(rows, files, strict=True), first):
+        stem = re.sub(r"[^\w-]+", "_", row["path"].rpartition("/")[2])[:50]
+        row[title] = f"{folder.rstrip('/')}/{number:05}-{stem}{suffix}"
+        named[row[title]] = data
+    return named
+
+
+def _enlarged_png(picture: np.ndarray) -> tuple[str, bytes]:
+    times = max(_SMALLEST_PICTURE // max(picture.shape[:2]), 1)
+    return ImageInput.as_file(picture.repeat(times, 0).repeat(times, 1))
 
 
 def _as_csv(rows: list[dict[str, Any]]) -> bytes:

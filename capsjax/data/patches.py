@@ -57,13 +57,15 @@ def stitched(
     examples: Sequence[np.ndarray],
     size: Sequence[int],
     at_once: int,
-    label: Callable[[np.ndarray], np.ndarray],
+    label: Callable[[np.ndarray, Sequence[int]], np.ndarray],
 ) -> list[np.ndarray]:
-    """A class number for each pixel, from `label`, which sees only a few patches at once."""
+    """A class number for each pixel. `label` gets a few patches and their examples' indices."""
     masks = [np.empty(example.shape[:-1], np.uint8) for example in examples]
     remaining = ((k, tile) for k, mask in enumerate(masks) for tile in tiles(mask.shape, size))
     while some := list(itertools.islice(remaining, at_once)):
-        labels = label(np.stack([cut(examples[k], tile.box) for k, tile in some]))
+        labels = label(
+            np.stack([cut(examples[k], tile.box) for k, tile in some]), [k for k, _ in some]
+        )
         for (k, tile), patch in zip(some, labels, strict=True):
             masks[k][tile.own] = patch[tile.own_in_patch]
     return masks

@@ -65,7 +65,7 @@ class Preprocessing:
         """The model's input for stored images `[..., H, W, C]`."""
         return self.normalized(self.centre(self.scaled(images)))
 
-    def scaled(self, images: Array) -> Array:
+    def scaled(self, images: Array | np.ndarray) -> Array:
         """Stored values as float32 between 0 and 1."""
         low, high = self.value_range
         scaled = (images.astype(jnp.float32) - low) / (high - low)

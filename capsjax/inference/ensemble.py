@@ -20,6 +20,7 @@ from capsjax.models import Classification
 from capsjax.tasks import Predictions, TaskKind
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.uncertainty import Trials
+from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program
 
 
@@ -27,7 +28,8 @@ from capsjax.training.programs import Program
 class Ensemble(Run):
     """A `Run` whose answers are the mean of its `members`'. Its other attributes are the first's.
 
-    It gives no poses and no drawings, as each model has a space of poses of its own.
+    It gives no poses and no drawings, as each model has a space of poses of its own. Its
+    familiarity, and the objects that it finds in a scene, are its first member's.
     """
 
     members: Sequence[Run] = ()
@@ -41,6 +43,12 @@ class Ensemble(Run):
     @property
     def has_decoder(self) -> bool:
         return False
+
+    def explanations(self, examples: Any) -> np.ndarray:
+        return np.mean([member.explanations(examples) for member in self.members], 0)
+
+    def finder(self, *options: Any) -> Any:
+        return self.members[0].finder(*options)
 
     def __repr__(self) -> str:
         text = super().__repr__().replace("Run", f"Ensemble of {len(self.members)}", 1)
@@ -111,13 +119,21 @@ class Ensemble(Run):
         each = [
             x._predictions(own, examples) for x, own in zip(self.members, variables, strict=True)
         ]
-        stacked = {x: jnp.stack([own[x] for own in each]) for x in each[0] if x != "poses"}
+        stacked = {
+            x: jnp.stack([own[x] for own in each]) for x in each[0] if x not in ("poses", FEATURES)
+        }
+        features = {FEATURES: each[0][FEATURES]}  # which the first's `reference` is for
         if self.task.is_dense:
-            return self.task.predictions(Classification(stacked["scores"].mean(0)))
-        return {
+            return self.task.predictions(Classification(stacked["scores"].mean(0))) | features
+        joined = {
             name: x.mean(0) if jnp.issubdtype(x.dtype, jnp.floating) else _commonest(x)
             for name, x in stacked.items()
         }
+        if "angles" in stacked:  # one model's pose, as the mean of poses that differ is none
+            own = (stacked["scores"].argmax(-1) == joined["scores"].argmax(-1)[None]).argmax(0)
+            rows = jnp.arange(len(own))
+            joined |= {name: stacked[name][own, rows] for name in ("angles", "positions", "sizes")}
+        return joined | features
 
 
 def _commonest(answers: Array) -> Array:

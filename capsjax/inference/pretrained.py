@@ -8,8 +8,10 @@ import numpy as np
 from flax import traverse_util
 
 from capsjax.errors import CapsjaxError
+from capsjax.inference.familiarity import Reference
 from capsjax.inference.loading import rebuild
 from capsjax.inference.run import Run
+from capsjax.storage.directory import FAMILIARITY
 
 PRETRAINED = ("mnist",)
 
@@ -35,4 +37,5 @@ def load_pretrained(name: str = "mnist") -> Run:
     with (folder / f"{name}.npz").open("rb") as file, np.load(file) as halves:
         arrays = {path: array.astype(np.float32) for path, array in halves.items()}
     run = rebuild(stored, traverse_util.unflatten_dict(arrays, sep="/"))
-    return dataclasses.replace(run, framing=framed_digit)
+    reference = Reference.from_bytes((folder / f"{name}.{FAMILIARITY}").read_bytes())
+    return dataclasses.replace(run, framing=framed_digit, reference=reference)

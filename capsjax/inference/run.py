@@ -16,20 +16,31 @@ from capsjax.data import Preprocessing
 from capsjax.data.own import SourceConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
-from capsjax.inference import splits
-from capsjax.inference.batches import BATCH_SIZE, are_places, read_batches, stored_examples
+from capsjax.inference import objects, splits
+from capsjax.inference.batches import (
+    BATCH_SIZE,
+    Sizes,
+    are_places,
+    in_batches,
+    read_batches,
+    sizes_of,
+    stored_examples,
+)
 from capsjax.inference.describing import described
+from capsjax.inference.explaining import shares_of_places
 from capsjax.inference.export import write_export
+from capsjax.inference.familiarity import Reference
 from capsjax.inference.hoisting import Hoisted
-from capsjax.inputs import INPUTS, Input, TableInput, input_for
+from capsjax.inference.objects import Found
+from capsjax.inputs import INPUTS, ImageInput, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
 from capsjax.keywords import called_from
 from capsjax.models import MODELS, Classification
 from capsjax.models.classification import has_decoder
 from capsjax.registry import restored
 from capsjax.storage.copies import files_of, write_copy
-from capsjax.storage.directory import RunDirectory
-from capsjax.storage.files import as_path
+from capsjax.storage.directory import FAMILIARITY, RunDirectory
+from capsjax.storage.files import as_path, read_file
 from capsjax.storage.outputs import Outputs
 from capsjax.storage.splits import StoredSplits
 from capsjax.tasks import (
@@ -48,9 +59,11 @@ from capsjax.tasks.dividing import examples_at
 from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig, parallel
+from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program, jitted
 
 _MOST_PIXELS_AT_ONCE = 2**20
+_EXPLAINED_AT_ONCE = 16
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -69,6 +82,7 @@ class Run:
             `directory` that it is in, with the last `step` there.
         result: the contents of its `result.json`, which are empty until it has finished.
         files: those of its directory, if it was trained without one.
+        reference: what `familiarity` is measured against, if the run stored one.
     """
 
     model: nn.Module
@@ -81,6 +95,7 @@ class Run:
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     result: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     files: Mapping[str, bytes] | None = None
+    reference: Reference | None = None
 
     @functools.cached_property
     def task(self) -> TaskKind:
@@ -111,45 +126,123 @@ class Run:
         """The answers for whatever `fit` takes, or for one example, resized as in training.
 
         A classifier gives a `Prediction`. Other tasks give their arrays by name: regression its
-        `values`, and segmentation a `mask` for each example. Given a path, each has `paths` too.
+        `values`, and segmentation a `mask` for each example. Each has a `familiarity`, and given
+        a path `paths` too. It warns if many inputs are unlike the training data.
         """
         self.asked()
-        if not are_places(data, self.input):
-            examples = stored_examples(data, self.input, self._reading)
-            return self._answers(self.predictions(examples))
-        paths, batches = zip(*self.read_files(data), strict=True)
-        each = [example for batch in batches for example in batch]
-        answer = self._answers(self.predictions(each))
-        names = np.array([name for batch in paths for name in batch])
-        if isinstance(answer, Prediction):
+        examples, sizes, names = self._examples(data, self.input)
+        found = self.predictions(examples, sizes)
+        if self.reference and "familiarity" in found:
+            self.reference.warn_if_unlike(found["familiarity"])
+        answer = self._answers(found)
+        if names is not None and isinstance(answer, Prediction):
             answer.paths = names
-        return answer | {"paths": names} if isinstance(answer, dict) else answer
+        return (
+            answer | {"paths": names} if names is not None and isinstance(answer, dict) else answer
+        )
+
+    @called_from("python")
+    def explain(self, data: Any) -> np.ndarray:
+        """`[N, H, W]`: the share that each place of each image gave to its predicted class.
+
+        It is read from the votes and the couplings, with no gradient, and each map sums to 1.
+        `data` is as for `predict`, and the maps have the size that the run brings its images to.
+        """
+        self.asked()
+        return self.explanations(self._examples(data, self.input)[0])
+
+    @called_from("python")
+    def objects(
+        self,
+        scenes: Any,
+        *,
+        threshold: float = objects.THRESHOLD,
+        most: int = objects.MOST,
+        side: float | None = None,
+    ) -> list[list[Found]]:
+        """For an `equivariant` model: the objects in each scene, the best first.
+
+        Args:
+            scenes: as for `predict`, but of any size, as they are not resized.
+            threshold: the score that an object must pass.
+            most: the limit on the objects of a scene.
+            side: how many of a scene's pixels the longer side of a training image would span. By
+                default as many as it has, so that the objects are as large as in training.
+        """
+        finder = self.finder(threshold, most, side)
+        return [finder(scene) for scene in self._examples(scenes, self.scene_input)[0]]
 
     def predict_files(
         self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False
     ) -> Iterator[tuple[list[str], Any]]:
         """`predict` for files, folders and `.npz` arrays. It yields names and answers."""
         for names, examples in self.read_files(paths, skip_unreadable=skip_unreadable):
-            yield names, self._answers(self.predictions(examples))
+            yield names, self._answers(self.predictions(examples, sizes_of(names)))
 
     def read_files(
-        self, paths: Sequence[str | os.PathLike], *, skip_unreadable: bool = False, **how: Any
+        self,
+        paths: Sequence[str | os.PathLike],
+        *,
+        skip_unreadable: bool = False,
+        input: Input | None = None,
+        **how: Any,
     ) -> Iterator[tuple[list[str], np.ndarray]]:
         """The names and the stored examples that `predict_files` works on.
 
-        `how` may give a table's `encoding` or its `decimal` mark.
+        `how` may give a table's `encoding` or its `decimal` mark. An `input` replaces the run's.
         """
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         self.asked()
         options = self._reading._replace(skip_unreadable=skip_unreadable, **how)
-        return read_batches(paths, self.input, options)
+        return read_batches(paths, input or self.input, options)
 
-    def predictions(self, examples: Any) -> Predictions:
-        """The task's arrays by name, for examples that have the stored size."""
+    def predictions(self, examples: Any, sizes: Sizes | None = None) -> Predictions:
+        """The task's arrays by name, for examples that have the stored size.
+
+        Any `positions` are in the pixels of the `sizes` that the examples were resized from.
+        """
         if isinstance(task := self.asked(), SegmentationTask):
             return task.segmented(self.input, examples, self._forward)
         found = self._forward(self.input.checked(np.asarray(examples)))
+        if "positions" in found and sizes and isinstance(self.input, ImageInput):
+            found["positions"] = self.input.unresized(found["positions"], np.array(sizes))
         return task.answers(found) if isinstance(task, RegressionTask) else found
+
+    def explanations(self, examples: Any) -> np.ndarray:
+        """`explain`, for examples that have the stored size."""
+        if not isinstance(self.task, ClassificationTask) or not isinstance(self.input, ImageInput):
+            raise CapsjaxError("Only a run that classifies images can explain its predictions.")
+        size = self.input.scale.image_shape[:2]
+
+        def shares(stored: Any) -> Array:
+            return shares_of_places(self.model, self._device_variables, self.input(stored), size)
+
+        with self._precision():
+            return in_batches(shares, self.input.checked(np.asarray(examples)), _EXPLAINED_AT_ONCE)
+
+    def finder(
+        self, threshold: float, most: int, side: float | None
+    ) -> Callable[[np.ndarray], list[Found]]:
+        """`objects`, as a function of one scene that `scene_input` has read."""
+        if not isinstance(self.task, ClassificationTask) or not hasattr(self.model, "objects"):
+            raise CapsjaxError(
+                "Only a classifier that was trained with --model=equivariant can find objects."
+            )
+        model = objects.for_scenes(self.model, self.input, side)
+        return functools.partial(
+            objects.objects_in,
+            model,
+            self._device_variables,
+            self.scene_input,
+            self.classes,
+            threshold,
+            most,
+        )
+
+    @functools.cached_property
+    def scene_input(self) -> Input:
+        """Its input, but leaving each image at its own size."""
+        return dataclasses.replace(self.input, keeps_size=True)
 
     @called_from("python")
     def evaluate(
@@ -206,10 +299,14 @@ class Run:
         is_temporary: bool = False,
     ) -> Self:
         """This run, as `directory` has it at `step`. It takes the files of a temporary one."""
+        stored = read_file(directory.path / FAMILIARITY) if result else None
+        run = dataclasses.replace(
+            self, result=result, reference=Reference.from_bytes(stored) if stored else None
+        )
         if is_temporary:
-            return dataclasses.replace(self, result=result, files=files_of(directory))
+            return dataclasses.replace(run, files=files_of(directory))
         details = {**self.details, "directory": str(directory), "step": step}
-        return dataclasses.replace(self, result=result, details=details)
+        return dataclasses.replace(run, details=details)
 
     def splits_of_its_data(self) -> StoredSplits | None:
         """The split of each example, if the run was trained on a user's data."""
@@ -242,7 +339,10 @@ class Run:
         notes = self.asked().export_notes() | self.input.export_notes()
         outputs = Outputs("export", overwrite=overwrite, fills_folder=True)
         outputs = outputs.sparing(self.config, self.details.get("directory"))
-        function = functools.partial(self._predictions, self._device_variables)
+
+        def function(examples: Array) -> Predictions:
+            return _without_features(self._predictions(self._device_variables, examples))
+
         write_export(as_path(folder), outputs, function, self.input, notes, batch_size, platform)
 
     def classify(self, variables: Mapping[str, Any], images: Array) -> Classification:
@@ -256,6 +356,14 @@ class Run:
     def __getstate__(self) -> dict[str, Any]:
         """Without what it has compiled, so that scikit-learn can send it to another process."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _examples(self, data: Any, input: Input) -> tuple[Any, Sizes | None, np.ndarray | None]:
+        """The stored examples, the sizes that they came in, and the names of any that are files."""
+        if not are_places(data, input):
+            return *stored_examples(data, input, self._reading), None
+        paths, batches = zip(*self.read_files(data, input=input), strict=True)
+        names = [name for batch in paths for name in batch]
+        return [x for batch in batches for x in batch], sizes_of(names), np.array(names)
 
     def _evaluated(
         self, task: TaskKind, source: splits.TestData, split: str | None, count: int | None
@@ -274,7 +382,9 @@ class Run:
         judge = jitted(Learner(self.model, self.input, task).program(Learner.judged))
         for chunk in np.split(np.arange(len(examples)), range(size, len(examples), size)):
             batch = examples.batch(chunk)
-            parts.append(jax.device_get(judge(self._forward(batch["image"]), batch)))
+            parts.append(
+                jax.device_get(judge(_without_features(self._in_batches(batch["image"])), batch))
+            )
         metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
         return split, Scored.of(task, metrics, kept, groups if len(groups) else None)
@@ -331,21 +441,17 @@ class Run:
         )
 
     def _forward(self, stored: np.ndarray) -> Predictions:
-        # Batches are filled up to a power of two, so that few sizes are ever compiled.
-        size = min(self._batch_size, 1 << max(len(stored) - 1, 0).bit_length())
+        found = self._in_batches(stored)
+        known = (
+            {"familiarity": self.reference.familiarity(found[FEATURES])} if self.reference else {}
+        )
+        return _without_features(found) | known
+
+    def _in_batches(self, stored: np.ndarray) -> Predictions:
         # Rows of a table cost little, and in one size of batch they always round alike.
-        if isinstance(self.input, TableInput):
-            size = self._batch_size
-        parts = []
-        for start in range(0, max(len(stored), 1), size):
-            batch = stored[start : start + size]
-            if len(batch) < size:
-                batch = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
-            with self._precision():
-                parts.append(self._compiled(batch))
-        if len(parts) == 1:
-            return {name: np.array(rows)[: len(stored)] for name, rows in parts[0].items()}
-        return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(stored)], *parts)
+        always_full = isinstance(self.input, TableInput)
+        with self._precision():
+            return in_batches(self._compiled, stored, self._batch_size, always_full)
 
     @functools.cached_property
     def _kinds(self) -> dict[str, Any]:
@@ -373,9 +479,14 @@ class Run:
         return jax.jit(functools.partial(self.model.apply, method="decode"))
 
     def _predictions(self, variables: Mapping[str, Any], examples: Array) -> Predictions:
-        return self.task.predictions(self.classify(variables, examples))
+        with self._precision():
+            return self._learner.predictions(variables, examples)
 
     @functools.cached_property
     def _precision(self) -> Callable[[], Any]:
         trained_with = self.config.get("matmul_precision", "default")
         return TrainingConfig(matmul_precision=trained_with).precision_scope
+
+
+def _without_features(found: Predictions) -> Predictions:
+    return {name: x for name, x in found.items() if name != FEATURES}

@@ -138,6 +138,12 @@ class ImageInput(Input):
             return dataclasses.replace(fitted, levels={BYTES: (0, 255)})
         return fitted
 
+    def unresized(self, positions: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Points `(x, y)` of stored examples, in the pixels of their original `sizes`."""
+        stored, own = np.array(self.scale.image_shape[1::-1]), sizes[:, ::-1]
+        zoom = (own / stored).max(-1, keepdims=True) if self.resize == "pad" else own / stored
+        return ((positions - (stored - 1) / 2) * zoom + (own - 1) / 2).astype(np.float32)
+
     def described(self) -> str:
         height, width, channels = self.scale.image_shape
         colours = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")

@@ -5,6 +5,7 @@ from capsjax.layers.conv import Conv, Stem
 from capsjax.layers.decoder import Decoder, mask_capsules
 from capsjax.layers.fields import Fields
 from capsjax.layers.interests import InterestCapsules
+from capsjax.layers.oriented import Oriented, OrientedCapsules, PoseCapsules, PoseDecoder
 from capsjax.layers.primary import PrimaryCapsules
 from capsjax.layers.routed import RoutedCapsules
 from capsjax.layers.routers import (
@@ -18,6 +19,7 @@ from capsjax.layers.routers import (
 )
 from capsjax.layers.rules import ROUTERS, make_router, register_rule
 from capsjax.layers.shared import GridCapsules, SetCapsules
+from capsjax.layers.usual_pose import UsualPose
 from capsjax.layers.windowed import ConvCapsules, TransposedConvCapsules
 
 __all__ = [
@@ -35,6 +37,10 @@ __all__ = [
     "GridCapsules",
     "InterestCapsules",
     "InvertedRouter",
+    "Oriented",
+    "OrientedCapsules",
+    "PoseCapsules",
+    "PoseDecoder",
     "PrimaryCapsules",
     "RoutedCapsules",
     "Router",
@@ -42,6 +48,7 @@ __all__ = [
     "Stem",
     "TransposedConvCapsules",
     "UniformRouter",
+    "UsualPose",
     "make_router",
     "mask_capsules",
     "register_rule",

@@ -54,7 +54,13 @@ class VotingLayer(nn.Module):
 
     def _record(self, router: Router, votes: Votes, **context: Any) -> None:
         if self.is_mutable_collection("intermediates"):
-            self.sow("intermediates", "trace", router.trace(votes.array(), **context))
+            trace = router.trace(votes.array(), **context)
+            self.sow("intermediates", "trace", trace)
+            # How far each vote pushed its output along the direction that it has.
+            given = trace.couplings[-1] * votes.agree(trace.poses[-1])
+            if not router.sums_votes and context.get("activations") is not None:
+                given = trace.couplings[-1] * context["activations"][..., None]
+            self.sow("intermediates", "given", given)
 
     def _route(self, router: Router, votes: Votes, **context: Any) -> Routed:
         self._record(router, votes, **context)

@@ -7,6 +7,7 @@ from capsjax.models.classification import Classification
 from capsjax.models.convnet import ConvNet
 from capsjax.models.deep import DeepCapsNet, DeepConvNet
 from capsjax.models.efficient import EfficientCapsNet
+from capsjax.models.equivariant import EquivariantCapsNet, PooledParts
 from capsjax.models.matrix import MatrixCapsNet
 from capsjax.models.network import MODELS, ModelSpec, NetworkConfig, build_model
 from capsjax.models.resnet import ResNetCapsules, ResNetPooled
@@ -24,9 +25,11 @@ __all__ = [
     "DeepCapsNet",
     "DeepConvNet",
     "EfficientCapsNet",
+    "EquivariantCapsNet",
     "MatrixCapsNet",
     "ModelSpec",
     "NetworkConfig",
+    "PooledParts",
     "ResNetCapsules",
     "ResNetPooled",
     "TableCapsNet",

@@ -127,6 +127,11 @@ class CapsNet(WithRouting, WithDecoder):
         routed = self.routed(grid.reshape(*grid.shape[:-4], inputs, grid.shape[-1]))
         return classified(routed, targets, self.decode if self.reconstruction else None)
 
+    @property
+    def grid_stride(self) -> int:
+        """The pixels between primary capsules."""
+        return self.primary_stride << len(self.stem)
+
     def primary_capsules(self, images: Array) -> Array:
         """The grid of primary capsules, `[..., H', W', types, size]`."""
         if images.shape[-3:] != tuple(self.image_shape):

@@ -6,7 +6,7 @@ also switch on dropout and batch statistics.
 """
 
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import flax.linen as nn
 import flax.struct
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array
 
+from capsjax.frames import centred
 from capsjax.routing import Routed
 
 _SHARPNESS = 16
@@ -30,6 +31,8 @@ class Classification:
         poses: `[..., J, E]`, the class capsules.
         couplings: `[..., I, J]`, of the last routed layer.
         reconstructions: `[..., H, W, C]`.
+        features: `[N, D]`, by which to tell how familiar an input is. By default the poses serve.
+        frames: `[N, J, 5]`, where each class's object is, as in `capsjax.frames`.
     """
 
     scores: Array
@@ -37,6 +40,32 @@ class Classification:
     poses: Array | None = None
     couplings: Array | None = None
     reconstructions: Array | None = None
+    features: Array | None = None
+    frames: Array | None = None
+
+
+class Places(NamedTuple):
+    """What the places of images gave to each class. A model sows it as `places`, for `explain`.
+
+    Attributes:
+        given: `[N, P, J]`.
+        positions: `[N, P, 2]`, as `(x, y)` in pixels from the image's centre.
+        spread: over about how many pixels each way a place reaches.
+    """
+
+    given: Array
+    positions: Array
+    spread: float
+
+    @classmethod
+    def on_grid(cls, given: Array, size: tuple[int, ...], stride: float) -> Self:
+        """For `[N, rows, columns, J]`, `stride` pixels apart, centred in an image of `size`."""
+        count, rows, columns, classes = given.shape
+        positions = jnp.stack(jnp.meshgrid(centred(columns, stride), centred(rows, stride)), -1)
+        positions = jnp.broadcast_to(positions.reshape(1, -1, 2), (count, rows * columns, 2))
+        # Without padding, a grid stops short of the edges by as much as its cells see.
+        margin = (size[1] - columns * stride) / 2
+        return cls(given.reshape(count, -1, classes), positions, max(stride / 2, margin / 4))
 
 
 def classified(
@@ -61,7 +90,8 @@ def dense_head(
 ) -> Classification:
     """A baseline's last layer. Its scores are a softmax, or sigmoids if `multi_label`."""
     logits = nn.Dense(classes, dtype=dtype, name="logits")(features)
-    return Classification(nn.sigmoid(logits) if multi_label else nn.softmax(logits), logits)
+    scores = nn.sigmoid(logits) if multi_label else nn.softmax(logits)
+    return Classification(scores, logits, features=features)
 
 
 @runtime_checkable

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from capsjax.activations import exponential_squash, length
 from capsjax.convolution.maps import Deferred
@@ -14,7 +14,7 @@ from capsjax.layers import Conv, RoutedCapsules, Stem
 from capsjax.layers.conv import square
 from capsjax.layers.norm import BatchNorm
 from capsjax.models.building import WithDecoder, WithRouting, register_model
-from capsjax.models.classification import Classification, classified
+from capsjax.models.classification import Classification, Places, classified
 from capsjax.models.network import ModelSpec
 
 # The channels, kernel side and stride of each convolution.
@@ -27,12 +27,14 @@ class _Depthwise(nn.Module):
     """A depthwise convolution as large as its input: a weighted sum over each channel's map."""
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Array) -> tuple[Array, Array]:
+        """The sums, and their terms."""
         init = nn.initializers.normal((features.shape[-3] * features.shape[-2]) ** -0.5)
         kernel = self.param("kernel", init, features.shape[-3:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, features.shape[-1:], jnp.float32)
-        total = (features * jnp.broadcast_to(kernel, features.shape)).sum((-3, -2))
-        return total + jnp.broadcast_to(bias, total.shape)
+        terms = features * jnp.broadcast_to(kernel, features.shape)
+        total = terms.sum((-3, -2))
+        return total + jnp.broadcast_to(bias, total.shape), terms
 
 
 @register_model("efficient", ModelSpec(overrides={"routing": "attention"}))
@@ -72,11 +74,22 @@ class EfficientCapsNet(WithRouting, WithDecoder):
             )
             norm = BatchNorm(axis_name=self.axis_name, name=f"norm_{index}")
             maps = norm.after_relu(conv, maps, training=keys is not None)
-        sums = _Depthwise(name="primary")(maps.array())
+        sums, terms = _Depthwise(name="primary")(maps.array())
         types = sums.shape[-1] // _PRIMARY_SIZE
         poses = exponential_squash(sums.reshape(*sums.shape[:-1], types, _PRIMARY_SIZE))
         self.sow("intermediates", "inputs", length(poses)[..., None, None, :])
-        routed = RoutedCapsules(
+        layer = RoutedCapsules(
             self.classes, self.class_size, self.router(), 0.5, dtype=self.dtype, name="routed"
         )
-        return classified(routed(poses), targets, self.decode if self.reconstruction else None)
+        routed = layer(poses)
+        if self.is_mutable_collection("intermediates"):
+            # Each primary capsule sums over all places, so its vote is a sum of theirs.
+            squashing = length(poses) / (length(sums.reshape(poses.shape)) + 1e-12)
+            weights = layer.variables["params"]["weights"]
+            sought = jnp.einsum(
+                "ni,nij,ijde,nje->nidj", squashing, routed.couplings, weights, routed.poses
+            )
+            given = jnp.einsum("nrck,nkj->nrcj", terms, lax.collapse(sought, 1, 3))
+            places = Places.on_grid(given, images.shape[1:3], 2 << len(self.stem))
+            self.sow("intermediates", "places", places)
+        return classified(routed, targets, self.decode if self.reconstruction else None)

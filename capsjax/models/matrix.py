@@ -41,6 +41,11 @@ class MatrixCapsNet(WithRouting):
     dtype: Dtype | None = None
     rule_tuning = ()
 
+    @property
+    def grid_stride(self) -> int:
+        """The pixels between the capsules that vote for the classes."""
+        return 4 << len(self.stem)
+
     @nn.compact
     def __call__(
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None

@@ -49,7 +49,8 @@ class ModelSpec(Spec):
 
     Attributes:
         fit: `fit(image_shape, classes, given)` chooses settings that suit a user's own data,
-            beside the settings that the user has `given`.
+            beside the settings that the user has `given`. Its `steps` and `checkpoint_every` are
+            the least that the run takes.
         backbone: how the names of the modules before the capsules begin. `--freeze_stem` keeps
             those modules fixed.
         head: the modules that depend on the classes. They start afresh if `--init_from` had others.

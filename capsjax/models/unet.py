@@ -90,7 +90,8 @@ class UNet(nn.Module):
             joined = jnp.concatenate([self.up(f"up_{level}", maps, channels), skips.pop()], -1)
             maps = (last if level else layer)(f"merge_{level}", joined, channels)
         coarse = layer("out", maps, _FINE_CHANNELS << sides, 1, rectify=False).array()
-        return self.head(Deferred(unfold(coarse) + fine, rectify=True))
+        outputs = self.head(Deferred(unfold(coarse) + fine, rectify=True))
+        return dataclasses.replace(outputs, features=coarse)
 
     @nn.nowrap
     def activate(self, maps: Deferred) -> Deferred:

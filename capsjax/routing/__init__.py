@@ -4,6 +4,7 @@ Axes: `I` input capsules, `J` output capsules, `D` and `E` their sizes, `...` an
 """
 
 from capsjax.routing.attention import attention_routing
+from capsjax.routing.consensus import consensus_routing, separate_objects
 from capsjax.routing.diagnostics import coupling_entropy, coupling_variation, dead_capsules
 from capsjax.routing.dynamic import dynamic_routing
 from capsjax.routing.em import em_routing
@@ -26,6 +27,7 @@ __all__ = [
     "cluster",
     "compute_matrix_votes",
     "compute_votes",
+    "consensus_routing",
     "coupling_entropy",
     "coupling_variation",
     "dead_capsules",
@@ -34,6 +36,7 @@ __all__ = [
     "fused_dynamic_routing",
     "inverted_routing",
     "iterated_pooling",
+    "separate_objects",
     "trace_dynamic_routing",
     "trace_routing",
     "uniform_routing",

@@ -8,14 +8,19 @@ import numpy as np
 from capsjax.analysis import probes, words
 from capsjax.analysis.layers import layer_table
 from capsjax.data import Examples
+from capsjax.data.examples import select
 from capsjax.inference import Run
+from capsjax.inference.familiarity import Reference
 from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS
+from capsjax.order import example_indices
 from capsjax.stages import reporting
 from capsjax.stages.planning import Plan, check_muon_has_kernels
-from capsjax.storage.directory import Description, RunDirectory
+from capsjax.storage.directory import FAMILIARITY, Description, RunDirectory
+from capsjax.storage.files import write_file
 from capsjax.tasks import TASKS, ClassificationTask, Learner, Scored, Trials
-from capsjax.training import Evaluator, Trainer, started
+from capsjax.training import Evaluator, Trainer, parallel, started
+from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program, shared
 
 # A run keeps these as they were at its first start.
@@ -61,6 +66,7 @@ def carry_out(plan: Plan) -> FinishedRun:
         run = rebuild(stored, variables, plan.learner.model)
         if not (result := reporting.earlier_result(request, trainer)):
             result, scored = _result(plan, trainer, run)
+            _store_reference(plan, trainer, run)
             draw = reporting.drawing(run, plan.dataset.test, scored)
             reporting.report(request, trainer.directory, result, draw)
             trainer.finish(result)
@@ -83,6 +89,26 @@ def _description(plan: Plan) -> Description:
     )
     splits = plan.data.splits if plan.data else None
     return dataclasses.replace(description, splits=splits, is_complete=True)
+
+
+def _store_reference(plan: Plan, trainer: Trainer, run: Run) -> None:
+    """Writes what `familiarity` is measured against."""
+    data = plan.dataset
+    count = int(np.clip(16 * plan.request.config.training.batch_size, 128, 1024))
+
+    def features(examples: Examples) -> np.ndarray:
+        some = example_indices(0, np.arange(min(len(examples), count)), len(examples))
+        return trainer.measure(run.variables, select(examples, some), with_features=True)[FEATURES]
+
+    train = features(data.train)
+    held_out = data.validation or data.test
+    train, others = (train, features(held_out)) if held_out else (train[::2], train[1::2])
+    is_usable = len(others) and np.isfinite(train).all() and np.isfinite(others).all()
+    path = trainer.directory.path / FAMILIARITY
+    if is_usable:
+        parallel.from_leader(lambda: write_file(path, Reference.of(train, others).as_bytes()))
+    else:
+        parallel.from_leader(lambda: path.unlink(missing_ok=True))
 
 
 def _result(plan: Plan, trainer: Trainer, run: Run) -> tuple[dict[str, Any], Scored | None]:

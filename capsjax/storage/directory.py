@@ -22,8 +22,9 @@ from capsjax.storage.files import as_path, is_remote, read_json, write_json
 from capsjax.storage.splits import StoredSplits, Survey
 
 FORMAT_VERSION = 3
+FAMILIARITY = "familiarity.npz"
 RUNS_OWN = (
-    *("config.json", "result.json", "metrics.jsonl", splits.FILE, "report.html"),
+    *("config.json", "result.json", "metrics.jsonl", splits.FILE, FAMILIARITY, "report.html"),
     *("checkpoints", "figures", "tensorboard"),
 )
 

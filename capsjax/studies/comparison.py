@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,6 +23,8 @@ from capsjax.studies.classifier import announce, plan_for
 from capsjax.studies.published import published_for
 from capsjax.tables import as_table
 from capsjax.training import parallel
+
+_BRIEF = {"steps": 30, "epochs": None, "figures": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +77,23 @@ class Comparison:
         pool = repeat(name, plan_of, range(start, start + seeds))
         self.runs |= {f"{name}-{x.run.config['seed']}": x for x in pool.members}
         return pool
+
+    def steps_in_equal_time(
+        self, rows: Mapping[str, tuple[Dataset, Settings]], turns: int
+    ) -> dict[str, int]:
+        """How many steps each row takes on its data while the first takes the study's.
+
+        A shared machine's speed drifts, so the rows take turns, and each counts at its fastest.
+        """
+        paces = dict.fromkeys(rows, math.inf)
+        for turn, (row, (data, settings)) in itertools.product(range(turns), rows.items()):
+            name = f"{row.replace(' ', '-')}-timing-{turn}"
+            timed = self.train(name, data, **{**settings, **_BRIEF})
+            paces[row] = min(paces[row], timed.result["seconds_per_step"])
+            del self.runs[name]
+        first, (data, _) = next(iter(rows.items()))
+        seconds = paces[first] * self.request.config.training.total_steps(len(data.train))
+        return {row: max(1, round(seconds / pace)) for row, pace in paces.items()}
 
     def rows(self) -> list[dict[str, Any]]:
         """A row of the comparison for each run so far."""

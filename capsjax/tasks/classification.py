@@ -15,7 +15,7 @@ from capsjax.data import Dataset
 from capsjax.data.examples import Batch, labels_of, select
 from capsjax.data.labelled import Labelled
 from capsjax.errors import CapsjaxError
-from capsjax.losses import margin_loss, multi_hot, spread_loss
+from capsjax.losses import logistic_loss, margin_loss, multi_hot, spread_loss
 from capsjax.models import Classification
 from capsjax.order import example_indices
 from capsjax.registry import Spec, fact
@@ -36,7 +36,7 @@ class LossConfig(Config):
     """The weights of the loss. The defaults are the 2017 paper's."""
 
     class_loss: str = option(
-        "margin", "The loss on the class capsules.", choices=("margin", "spread")
+        "margin", "The loss on the class capsules.", choices=("margin", "spread", "logistic")
     )
     spread_steps: int | None = option(
         None,
@@ -54,8 +54,12 @@ class LossConfig(Config):
     )
 
     def ignored(self) -> dict[str, str]:
-        of_margin = ("m_plus", "m_minus", "down_weight", "average_margin")
-        unread = of_margin if self.class_loss == "spread" else ("spread_steps",)
+        margins = ("m_plus", "m_minus", "average_margin")
+        unread = {
+            "margin": ("spread_steps",),
+            "spread": (*margins, "down_weight"),
+            "logistic": (*margins, "spread_steps"),
+        }[self.class_loss]
         return dict.fromkeys(unread, f"--class_loss={self.class_loss}")
 
     def for_a_run_of(self, steps: int) -> Settings:
@@ -97,11 +101,22 @@ class Prediction(_Arrays):
         scores: `[N, J]`. For capsules, their lengths.
         poses: `[N, J, E]`, or None if the model has no capsules.
         paths: `[N]`, each one's file, if `predict` was given a path.
+        familiarity: `[N]`, from 0 to 1: the share of held-out examples that are no more like the
+            training data than this one. None for a run that was trained without it.
+        angles: `[N]`, how far the object is turned from the way that its class usually lay in
+            training, in degrees anticlockwise. It and the next two are None unless the model is
+            `equivariant`.
+        positions: `[N, 2]`, its centre as `(x, y)`, in the pixels of the image that was given.
+        sizes: `[N]`, as a multiple of its class's usual share of the image.
     """
 
     names: np.ndarray
     probabilities: np.ndarray
     paths: np.ndarray | None = None
+    familiarity: np.ndarray | None = None
+    angles: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    sizes: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Prediction(names={np.array2string(self.names, threshold=20, separator=', ')})"
@@ -197,6 +212,8 @@ class ClassificationTask(TaskKind):
             progress = jnp.minimum(step / (config.spread_steps or _FEWEST_SPREAD_STEPS), 1)
             margin = _FIRST_SPREAD + (_LAST_SPREAD - _FIRST_SPREAD) * progress
             loss = spread_loss(scores, present, margin=margin)
+        elif config.class_loss == "logistic":
+            loss = logistic_loss(scores, present, down_weight=config.down_weight)
         else:
             loss = config.margin(scores, present)
         return {f"{config.class_loss}_loss": loss, "loss": loss}
@@ -255,6 +272,8 @@ class ClassificationTask(TaskKind):
         else:
             answer.names = classes[labels] if len(classes) else labels
         answer.probabilities = self.calibration.probabilities(scores, self.has_several)
+        for name in predictions.keys() & {"familiarity", "angles", "positions", "sizes"}:
+            setattr(answer, name, predictions[name])
         return answer
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
@@ -267,6 +286,9 @@ class ClassificationTask(TaskKind):
         if self.has_several:
             predicted = self.decide(scores)
             cells["labels"] = ";".join(self.class_names[k] for k in ranked if predicted[k])
+        if "angles" in prediction:
+            pose = *prediction["positions"], prediction["angles"], prediction["sizes"]
+            cells |= dict(zip(("x", "y", "angle", "size"), map(float, pose), strict=True))
         return cells
 
     def export_notes(self) -> dict[str, Any]:

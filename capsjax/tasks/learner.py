@@ -9,8 +9,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from capsjax import frames
 from capsjax.data import AugmentationConfig, Dataset, Preprocessing
 from capsjax.data.augmentation import mix
 from capsjax.data.examples import Batch
@@ -30,6 +31,7 @@ from capsjax.tasks.diagnosis import diagnosis
 from capsjax.tasks.influence import numbers_in
 from capsjax.tasks.segmentation import SegmentationTask
 from capsjax.tasks.uncertainty import Scored
+from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program
 from capsjax.training.task import Task, Variables
 
@@ -159,8 +161,16 @@ class Learner:
         )
 
     def predictions(self, variables: Variables, stored: Array) -> Predictions:
-        """The task's `predictions` for stored examples."""
-        return self.kind.predictions(self.classify(variables, stored))
+        """The task's `predictions` for stored examples, any pose, and their `FEATURES`."""
+        outputs = self.classify(variables, stored)
+        found = self.kind.predictions(outputs) | {FEATURES: self._features(outputs, stored)}
+        if outputs.frames is None or not isinstance(self.kind, ClassificationTask):
+            return found
+        best = outputs.scores.argmax(-1)[:, None, None]
+        frame = jnp.take_along_axis(outputs.frames, best, 1)[:, 0]
+        centre = (np.array([stored.shape[2:0:-1]], np.float32) - 1) / 2
+        pose = {"angles": frames.angles(frame), "positions": frame[:, :2] + centre}
+        return found | pose | {"sizes": jnp.exp(frame[:, 4])}
 
     def judged(self, predictions: Predictions, batch: Batch) -> tuple[dict, Predictions]:
         """The task's metrics of these predictions, and what it keeps of them."""
@@ -172,7 +182,7 @@ class Learner:
         measured = self._scores(outputs, seen, batch, jnp.asarray(jnp.inf), None)
         for name, rows in self.kind.kept(self.kind.predictions(outputs), batch).items():
             measured |= {name: rows} if rows.ndim > 1 else {name + _COLUMN: rows[:, None]}
-        return measured
+        return measured | {FEATURES: self._features(outputs, batch["image"])}
 
     def scored(self, measured: dict[str, np.ndarray], groups: np.ndarray | None = None) -> Scored:
         """The results of `measure` on a split. `groups` numbers each example's group."""
@@ -184,8 +194,29 @@ class Learner:
         return {
             name.removesuffix(_COLUMN): rows[:, 0] if name.endswith(_COLUMN) else rows
             for name, rows in measured.items()
-            if rows.ndim > 1
+            if rows.ndim > 1 and name != FEATURES
         }
+
+    def _features(self, outputs: Classification, stored: Array) -> Array:
+        """`[N, D]`: the model's, and the input's own level, contrast and sharpness."""
+        own = next(
+            x
+            for x in (outputs.features, outputs.poses, outputs.logits, outputs.scores)
+            if x is not None
+        )
+        own = own.astype(jnp.float32)
+        if self.kind.is_dense and own.ndim > 2:
+            own = own.mean(range(1, own.ndim - 1))
+        features = [lax.collapse(own, 1) if own.ndim > 1 else own[:, None]]
+        if stored.ndim > 3 and stored.shape[-2] > 1:
+            values, sides = self.input(stored), range(1, stored.ndim - 1)
+            slopes = [jnp.gradient(values, axis=x) for x in sides if values.shape[x] > 1]
+            features += [
+                values.mean(sides),
+                values.std(sides),
+                jnp.linalg.norm(jnp.array(slopes), axis=0).mean(sides),
+            ]
+        return jnp.concatenate(features, -1)
 
     def _scores(
         self,

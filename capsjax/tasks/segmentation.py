@@ -233,11 +233,21 @@ class SegmentationTask(TaskKind):
     ) -> Predictions:
         """For each example of any size: its `classes`, its `mask`, and a scan's `grid`."""
         checked = [input.checked(np.asarray(x)[None])[0] for x in examples]
-        classes = stitched(checked, self.patch, _PATCHES_AT_ONCE, lambda x: forward(x)["classes"])
+        familiarity: list[list[float]] = [[] for _ in checked]
+
+        def label(patches: np.ndarray, owners: Sequence[int]) -> np.ndarray:
+            found = forward(patches)
+            for owner, value in zip(owners, found.get("familiarity", ()), strict=False):
+                familiarity[owner].append(value)
+            return found["classes"]
+
+        classes = stitched(checked, self.patch, _PATCHES_AT_ONCE, label)
         grids = [getattr(x, "grid", None) for x in examples]
         sides = [x.in_upright_order(x.sides) if x else () for x in grids]
         classes, values = list(map(stretched, classes, sides)), self._values
         found = {"classes": _stacked(classes), "mask": _stacked([values[x] for x in classes])}
+        if any(familiarity):
+            found["familiarity"] = np.array([np.median(x) for x in familiarity], np.float32)
         return found | {"grid": np.fromiter(grids, object)}
 
     def answers(self, predictions: Predictions) -> Predictions:
@@ -250,7 +260,8 @@ class SegmentationTask(TaskKind):
             mask = mask > 0 if is_boolean else mask
             found["classes"].append(grid.in_own_order(classes) if grid else classes)
             found["mask"].append(grid.in_own_order(mask) if grid else mask)
-        return {name: _stacked(each) for name, each in found.items()}
+        known = {name: predictions[name] for name in predictions.keys() & {"familiarity"}}
+        return {name: _stacked(each) for name, each in found.items()} | known
 
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         counts = np.bincount(prediction["classes"].ravel(), minlength=self.capsules)

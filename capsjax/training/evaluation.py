@@ -13,6 +13,9 @@ from capsjax.training import parallel
 from capsjax.training.programs import Program, shared
 from capsjax.training.task import Measure, Task, Variables
 
+FEATURES = "[features]"
+"""A result of `measure` that is too large to keep for a whole split, unless it is asked for."""
+
 
 class Evaluator:
     """Applies `measure` to examples. On a cluster every process calls it and gets the result."""
@@ -22,7 +25,9 @@ class Evaluator:
         self._program = Program.of(measure)
         self._measure = shared(_on_every_device, self._program)
 
-    def __call__(self, variables: Variables, examples: Examples | Batch) -> dict[str, np.ndarray]:
+    def __call__(
+        self, variables: Variables, examples: Examples | Batch, *, with_features: bool = False
+    ) -> dict[str, np.ndarray]:
         """Each of the measure's results, with one row for each example, in order."""
         examples = as_examples(examples)
         positions = parallel.local_positions(self._batch_size)
@@ -34,7 +39,8 @@ class Evaluator:
             batch = examples.batch(np.minimum(start + positions.ravel(), len(examples) - 1))
             batch = jax.tree.map(lambda x: x.reshape(*positions.shape, *x.shape[1:]), batch)
             results, order = parallel.to_host(self._measure(*fixed, batch, positions))
-            parts.append({name: rows[np.argsort(order)] for name, rows in results.items()})
+            names = [name for name in results if with_features or name != FEATURES]
+            parts.append({name: results[name][np.argsort(order)] for name in names})
         return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(examples)], *parts)
 
 

@@ -195,9 +195,11 @@ class Trainer:
         figures = figures_of(self.task, tested, self.task.prefix)
         return result | self._test_identity | figures, tested
 
-    def measure(self, variables: Variables, examples: Any) -> dict[str, np.ndarray]:
-        """The task's `measure` of each example."""
-        return self._evaluator(variables, examples)
+    def measure(
+        self, variables: Variables, examples: Any, **options: bool
+    ) -> dict[str, np.ndarray]:
+        """The task's `measure` of each example. The `options` are an `Evaluator`'s."""
+        return self._evaluator(variables, examples, **options)
 
     def finish(self, result: Mapping[str, Any]) -> None:
         """Writes `result.json`, which marks the run as finished."""

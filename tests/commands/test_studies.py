@@ -81,11 +81,14 @@ def test_a_slow_spell_of_the_machine_does_not_change_what_equal_time_is():
     costs, slowdowns = {"dynamic": 0.3, "uniform": 0.2}, chain([3, 1, 2, 2], repeat(1))
 
     def train(name, dataset, routing, **_):
+        timed.runs[name] = None
         return SimpleNamespace(result={"seconds_per_step": costs[routing] * next(slowdowns)})
 
-    timed = SimpleNamespace(train=train, request=controls.STUDY.request("quick", steps=100))
-    rows = {controls.PUBLISHED: {"routing": "dynamic"}, "equal": {"routing": "uniform"}}
-    assert controls.steps_in_equal_time(timed, rows, SimpleNamespace(train=[0])) == {"equal": 150}
+    timed = SimpleNamespace(
+        train=train, runs={}, request=controls.STUDY.request("quick", steps=100)
+    )
+    rows = {x: (SimpleNamespace(train=[0]), {"routing": x}) for x in costs}
+    assert Comparison.steps_in_equal_time(timed, rows, 5) == {"dynamic": 100, "uniform": 150}
 
 
 def test_other_starts_are_for_the_papers_network_alone(command):

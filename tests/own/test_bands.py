@@ -59,7 +59,7 @@ def trained(folder, files=None, given=None, **settings):
 
 
 def predicted(input, data):
-    stored = stored_examples(data, input, Options(input="image"))
+    stored, _ = stored_examples(data, input, Options(input="image"))
     return input.checked(np.asarray(stored))
 
 

@@ -197,7 +197,7 @@ def test_augmentation_moves_a_mask_with_its_image(tmp_path):
 
 def test_windows_answer_for_every_pixel_once_and_are_few_at_a_time():
     image, sizes = np.random.default_rng(0).integers(9, size=(37, 50, 1)), []
-    (mask,) = stitched([image], (16, 8), 3, lambda x: sizes.append(len(x)) or x[..., 0])
+    (mask,) = stitched([image], (16, 8), 3, lambda x, _: sizes.append(len(x)) or x[..., 0])
     np.testing.assert_array_equal(mask, image[..., 0])
     assert max(sizes) == 3
 

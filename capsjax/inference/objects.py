@@ -1,0 +1,83 @@
+"""The objects in scenes that are larger than the training images."""
+
+import functools
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax import Array
+
+from capsjax import frames
+from capsjax.errors import CapsjaxError
+from capsjax.inputs import Input
+
+# Once an object's votes are explained away, what is left scores nearly 0.
+THRESHOLD, MOST = 0.15, 10
+_LIMIT = 1000
+
+
+class Found(NamedTuple):
+    """One object of a scene.
+
+    Attributes:
+        name: its label, as the user gave it.
+        score: its capsule's activation, from 0 to 1.
+        x, y: its centre in the scene's pixels, where the top left pixel is (0, 0).
+        angle: in degrees anticlockwise, from the way that its class usually lay in training.
+        size: as a multiple of its class's usual size.
+    """
+
+    name: Any
+    score: float
+    x: float
+    y: float
+    angle: float
+    size: float
+
+
+def for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
+    """The model with parts that suit scenes in which a training image would span `side` pixels."""
+    own = max(input.scale.image_shape[:2])
+    if side is None and (resized_from := getattr(input, "resized_from", "")):
+        raise CapsjaxError(
+            f"This run learnt from images that were resized from {resized_from}, so how large its "
+            "objects are in a scene is unknown. Give --side: the pixels of the scene that the "
+            "longer side of a training image would span."
+        )
+    if side is not None and not side > 0:
+        raise CapsjaxError(f"--side is a positive number of pixels, not {side}.")
+    return model.clone(part_size=model.part_size * (side or own) / own)
+
+
+def objects_in(
+    model: nn.Module,
+    variables: Any,
+    input: Input,
+    classes: np.ndarray,
+    threshold: float,
+    most: int,
+    stored: np.ndarray,
+) -> list[Found]:
+    """Those of one scene `[H, W, C]` that score above `threshold`, the best first."""
+    if not 1 <= most <= _LIMIT:
+        raise CapsjaxError(f"--most is a number of objects from 1 to {_LIMIT:,}, not {most}.")
+    checked = input.checked(np.asarray(stored)[None])
+    scene = input.scale.normalized(input.scale.scaled(checked))[0]
+    labels, scores, found = _searched(model, variables, scene, most)
+    positions = np.asarray(found[:, :2]) + (np.array(scene.shape[1::-1]) - 1) / 2
+    columns = (
+        classes[np.asarray(labels)],
+        scores,
+        *positions.T,
+        frames.angles(found),
+        np.exp(found[:, 4]),
+    )
+    each = map(Found, *(np.asarray(column).tolist() for column in columns))
+    return sorted((x for x in each if x.score > threshold), key=lambda x: -x.score)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _searched(model: nn.Module, variables: Any, scene: Array, count: int) -> list[Array]:
+    found: Any = model.apply(variables, scene[None], count, method="objects")
+    return [x[0] for x in found]
