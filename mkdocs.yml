@@ -6,6 +6,7 @@ use_directory_urls: false  # so that the site opens from a disk too
 nav:
   - Home: README.md
   - capsules.md
+  - poses.md
   - pretrained.md
   - Your data: [python.md, your-data.md, files.md, tasks.md, evidence.md, serving.md]
   - Studies: [experiments.md, results.md, data.md]

@@ -13,10 +13,16 @@ from capsjax.inference import Run
 from capsjax.inference.batches import in_batches
 from capsjax.inference.explaining import places_of, spread_over
 from capsjax.layers import Oriented
-from capsjax.models import EfficientCapsNet
+from capsjax.models import CapsNet, EfficientCapsNet, MatrixCapsNet
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5)
 _AT_ONCE = 16
+# The layer that reads the features of a model's places, where that is not its last.
+_READERS: dict[type, str] = {
+    CapsNet: "primary",
+    EfficientCapsNet: "primary",
+    MatrixCapsNet: "capsules_0",
+}
 
 
 def deletion_test(run: Run, images: np.ndarray) -> dict[str, float]:
@@ -51,9 +57,9 @@ def without_ink(images: np.ndarray, maps: np.ndarray, share: float) -> np.ndarra
 
 @functools.partial(jax.jit, static_argnums=0)
 def _controls(model: nn.Module, variables: Any, images: Array) -> dict[str, Array]:
-    """Grad-CAM (Selvaraju and others, 2017) on the last features that have places, and chance."""
-    places = places_of(model, variables, images)[1]
-    reader = "primary" if isinstance(model, EfficientCapsNet) else "routed"
+    """Grad-CAM (Selvaraju and others, 2017) on the features of the same places, and chance."""
+    places = places_of(model, variables, images)
+    reader = _READERS.get(type(model), "routed")
 
     def top_scores(nudge: Array) -> tuple[Array, tuple[Array, Array]]:
         seen = []
@@ -64,7 +70,7 @@ def _controls(model: nn.Module, variables: Any, images: Array) -> dict[str, Arra
             first, *others = arguments
             is_oriented = isinstance(first, Oriented)
             features = first.features if is_oriented else first
-            by_place = features.reshape(*places.given.shape[:2], -1)
+            by_place = features.reshape(*places.given.shape, -1)
             seen.append((by_place, first.weights if is_oriented else jnp.ones(())))
             features = (by_place + nudge).reshape(features.shape)
             first = first._replace(features=features) if is_oriented else features

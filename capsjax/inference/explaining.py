@@ -1,7 +1,6 @@
 """The share that each place of an image gave to a prediction, from the votes and the couplings."""
 
 import functools
-import math
 from typing import Any
 
 import flax.linen as nn
@@ -12,21 +11,27 @@ from jax import Array
 
 from capsjax.errors import CapsjaxError
 from capsjax.frames import centred
-from capsjax.models.classification import Places
+from capsjax.models.places import Places
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def shares_of_places(model: nn.Module, variables: Any, images: Array, size: tuple) -> Array:
     """`[N, *size]`, for the class that scores highest. The `images` are the middle of that size."""
-    scores, places = places_of(model, variables, images)
-    given = jnp.take_along_axis(places.given, scores.argmax(-1)[:, None, None], -1)[..., 0]
-    return spread_over(places, given, size)
+    places = places_of(model, variables, images)
+    return spread_over(places, places.given, size)
 
 
-def places_of(model: nn.Module, variables: Any, images: Array) -> tuple[Array, Places]:
-    """The scores, and what each place gave to them."""
-    outputs, sown = model.apply(variables, images, mutable="intermediates")
-    return outputs.scores, _places(model, sown.get("intermediates", {}), images.shape[1:3])
+def places_of(model: nn.Module, variables: Any, images: Array) -> Places:
+    """Those that the model sows, or else its grid of votes for the classes."""
+    outputs, sown = model.apply(variables, images, mutable=["places", "intermediates"])
+    if "places" in sown:
+        return sown["places"]["all"][0]
+    return _voters(
+        outputs.scores,
+        sown.get("intermediates", {}),
+        images.shape[1:3],
+        getattr(model, "grid_lean", 0),
+    )
 
 
 def spread_over(places: Places, amounts: Array, size: tuple[int, ...]) -> Array:
@@ -59,15 +64,13 @@ def highlighted(images: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return (1 - opacity) * 0.8 * grey + opacity * (0.6 + 0.4 * grey) * np.array([1, 0.5, 0])
 
 
-def _places(model: nn.Module, sown: dict[str, Any], size: tuple[int, ...]) -> Places:
-    if "places" in sown:
-        return sown["places"][0]
+def _voters(scores: Array, sown: dict[str, Any], size: tuple[int, ...], lean: int) -> Places:
+    """The grid of a model that `Routes`, taken to cover the image."""
     if "given" not in sown.get("routed", {}) or "inputs" not in sown or sown["inputs"][0].ndim != 4:
         raise CapsjaxError(
             "Only a capsule model of images can explain a prediction, as that is read from the "
             "votes of its places."
         )
-    count, *grid, types = sown["inputs"][0].shape
-    given = sown["routed"]["given"][0].reshape(count, *grid, types, -1).sum(3)
-    stride = getattr(model, "grid_stride", None)
-    return Places.on_grid(given, size, stride or math.ceil(size[1] / grid[1]))
+    grid, best = sown["inputs"][0].shape, scores.argmax(-1)[:, None, None]
+    given = jnp.take_along_axis(sown["routed"]["given"][0], best, -1).reshape(grid).sum(-1)
+    return Places.on_grid(given, size, size[1] / grid[2], lean)

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
+import jax
 from flax.typing import Initializer
-from jax import Array
+from jax import Array, lax
 
 from capsjax.activations import length
 from capsjax.config import Settings, option
@@ -19,6 +21,8 @@ from capsjax.models import sizing
 from capsjax.models.building import WithDecoder, WithRouting, register_model
 from capsjax.models.classification import Classification, classified
 from capsjax.models.network import RULE_TUNING, ImageShape, ModelSpec
+from capsjax.models.places import Places, sought_in, wants_places
+from capsjax.routing import Routed
 
 _MOST_CAPSULES, _MOST_PAIRS = 512, 20_000
 
@@ -121,19 +125,19 @@ class CapsNet(WithRouting, WithDecoder):
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None
     ) -> Classification:
         """Classifies `[..., H, W, C]`, and draws the targets' capsule, or else the longest."""
-        grid = self.primary_capsules(images)
+        grid = self.primary(features := self._features(images))
         self.sow("intermediates", "inputs", length(grid))
         inputs = math.prod(grid.shape[-4:-1])
         routed = self.routed(grid.reshape(*grid.shape[:-4], inputs, grid.shape[-1]))
+        if wants_places(self):
+            self.sow("places", "all", self._places(features, grid, routed))
         return classified(routed, targets, self.decode if self.reconstruction else None)
-
-    @property
-    def grid_stride(self) -> int:
-        """The pixels between primary capsules."""
-        return self.primary_stride << len(self.stem)
 
     def primary_capsules(self, images: Array) -> Array:
         """The grid of primary capsules, `[..., H', W', types, size]`."""
+        return self.primary(self._features(images))
+
+    def _features(self, images: Array) -> Array:
         if images.shape[-3:] != tuple(self.image_shape):
             raise ValueError(
                 f"This CapsNet has image_shape={self.image_shape}, but got images {images.shape}."
@@ -147,7 +151,22 @@ class CapsNet(WithRouting, WithDecoder):
                 f"kernels, which need at least {smallest} pixels a side. Use a smaller "
                 "--conv_kernel or --primary_kernel, or --padding=SAME."
             )
-        return self.primary(self.conv(self.stem_layers(images), rectify=True))
+        return self.conv(self.stem_layers(images), rectify=True)
+
+    def _places(self, features: Array, grid: Array, routed: Routed) -> Places:
+        """A primary capsule sees most of a digit, so its vote is split among its features."""
+        kernel = self.primary.variables["params"]["conv"]["kernel"]
+
+        def convolve(maps: Array) -> Array:
+            options: Any = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+            strides = (self.primary_stride,) * 2
+            return lax.conv_general_dilated(maps, kernel, strides, self.padding, **options)
+
+        features = features.astype(kernel.dtype)
+        sums = convolve(features)
+        sought = sought_in(sums, grid, self.routed.variables["params"]["weights"], routed)
+        (back,) = jax.linear_transpose(convolve, features)(sought)
+        return Places.on_grid((back * features).sum(-1), self.image_shape, 1 << len(self.stem), 1)
 
     @nn.nowrap
     def _router(self, bias_init: Initializer | None) -> Router:

@@ -6,7 +6,7 @@ also switch on dropout and batch statistics.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import flax.linen as nn
 import flax.struct
@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array
 
-from capsjax.frames import centred
 from capsjax.routing import Routed
 
 _SHARPNESS = 16
@@ -42,30 +41,6 @@ class Classification:
     reconstructions: Array | None = None
     features: Array | None = None
     frames: Array | None = None
-
-
-class Places(NamedTuple):
-    """What the places of images gave to each class. A model sows it as `places`, for `explain`.
-
-    Attributes:
-        given: `[N, P, J]`.
-        positions: `[N, P, 2]`, as `(x, y)` in pixels from the image's centre.
-        spread: over about how many pixels each way a place reaches.
-    """
-
-    given: Array
-    positions: Array
-    spread: float
-
-    @classmethod
-    def on_grid(cls, given: Array, size: tuple[int, ...], stride: float) -> Self:
-        """For `[N, rows, columns, J]`, `stride` pixels apart, centred in an image of `size`."""
-        count, rows, columns, classes = given.shape
-        positions = jnp.stack(jnp.meshgrid(centred(columns, stride), centred(rows, stride)), -1)
-        positions = jnp.broadcast_to(positions.reshape(1, -1, 2), (count, rows * columns, 2))
-        # Without padding, a grid stops short of the edges by as much as its cells see.
-        margin = (size[1] - columns * stride) / 2
-        return cls(given.reshape(count, -1, classes), positions, max(stride / 2, margin / 4))
 
 
 def classified(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 from flax.typing import Dtype
@@ -46,6 +46,7 @@ class CapsuleHead(WithRouting):
     primary_size: int = 16
     class_size: int = 16
     dtype: Dtype | None = None
+    grid_lean: ClassVar[int] = 1  # as for `Places.on_grid`
 
     @nn.nowrap
     def route(self, maps: Deferred, shared_weights: bool = True) -> Routed:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from capsjax.activations import exponential_squash, length
 from capsjax.convolution.maps import Deferred
@@ -14,8 +14,9 @@ from capsjax.layers import Conv, RoutedCapsules, Stem
 from capsjax.layers.conv import square
 from capsjax.layers.norm import BatchNorm
 from capsjax.models.building import WithDecoder, WithRouting, register_model
-from capsjax.models.classification import Classification, Places, classified
+from capsjax.models.classification import Classification, classified
 from capsjax.models.network import ModelSpec
+from capsjax.models.places import Places, sought_in, wants_places
 
 # The channels, kernel side and stride of each convolution.
 _CONVOLUTIONS = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (128, 3, 2))
@@ -82,14 +83,9 @@ class EfficientCapsNet(WithRouting, WithDecoder):
             self.classes, self.class_size, self.router(), 0.5, dtype=self.dtype, name="routed"
         )
         routed = layer(poses)
-        if self.is_mutable_collection("intermediates"):
+        if wants_places(self):
             # Each primary capsule sums over all places, so its vote is a sum of theirs.
-            squashing = length(poses) / (length(sums.reshape(poses.shape)) + 1e-12)
-            weights = layer.variables["params"]["weights"]
-            sought = jnp.einsum(
-                "ni,nij,ijde,nje->nidj", squashing, routed.couplings, weights, routed.poses
-            )
-            given = jnp.einsum("nrck,nkj->nrcj", terms, lax.collapse(sought, 1, 3))
-            places = Places.on_grid(given, images.shape[1:3], 2 << len(self.stem))
-            self.sow("intermediates", "places", places)
+            sought = sought_in(sums, poses, layer.variables["params"]["weights"], routed)
+            given = jnp.einsum("nrck,nk->nrc", terms, sought)
+            self.sow("places", "all", Places.on_grid(given, images.shape[1:3], 2 << len(self.stem)))
         return classified(routed, targets, self.decode if self.reconstruction else None)

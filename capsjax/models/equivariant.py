@@ -17,8 +17,9 @@ from capsjax.layers.usual_pose import UsualPose
 from capsjax.losses import multi_hot
 from capsjax.models import sizing
 from capsjax.models.building import WithRouting, register_model
-from capsjax.models.classification import Classification, Places, dense_head
+from capsjax.models.classification import Classification, dense_head
 from capsjax.models.network import ImageShape, ModelSpec
+from capsjax.models.places import Places, of_the_best, wants_places
 
 _SMALLEST_SIDE, _MOST_PARTS = 8, 200_000
 # Not 0, as the parts of a symmetric object cannot tell which way up it is.
@@ -129,10 +130,10 @@ class EquivariantCapsNet(_Parts, WithRouting):
     ) -> Classification:
         """Classifies `[N, H, W, C]`. With `keys`, in training, it sees a sample of the parts."""
         found = self._parts(images, keys)
-        poses, scores, given = self.routed(found, self._prior if keys is None else None)
-        self.sow(
-            "intermediates", "places", Places(given, found.frames[..., :2], self.part_pixels / 11)
-        )
+        poses, scores, given = routed = self.routed(found, self._prior if keys is None else None)
+        if wants_places(self):
+            where, spread = found.frames[..., :2], self.part_pixels / 11
+            self.sow("places", "all", Places(of_the_best(given, routed), where, spread))
         shown = scores.argmax(-1) if targets is None else targets
         present = None if keys is None else multi_hot(shown, scores.shape) > 0
         upright = self.usual(poses[..., -5:], present)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 from flax.typing import Dtype
 from jax import Array
 
@@ -14,6 +15,8 @@ from capsjax.models import sizing
 from capsjax.models.building import WithRouting, register_model
 from capsjax.models.classification import Classification, classified
 from capsjax.models.network import ModelSpec
+from capsjax.models.places import Places, of_the_best, wants_places
+from capsjax.routing import Routed, Windows
 
 _POSE_SIZE = 16
 _SMALLEST_SIDE = 13
@@ -40,11 +43,6 @@ class MatrixCapsNet(WithRouting):
     convolution: str = "auto"
     dtype: Dtype | None = None
     rule_tuning = ()
-
-    @property
-    def grid_stride(self) -> int:
-        """The pixels between the capsules that vote for the classes."""
-        return 4 << len(self.stem)
 
     @nn.compact
     def __call__(
@@ -81,10 +79,28 @@ class MatrixCapsNet(WithRouting):
             return common | {"router": router, "gain": gain, "name": name}
 
         # Only the classes need decided activations. Soft ones below them pass gradients on.
+        below = []
         for index, stride in enumerate((2, 1)):
             window: dict = {"kernel_size": square(3, shape), "stride": stride}
             layer = ConvCapsules(types, **window | options(f"capsules_{index}", 1.5, 0.3))
-            poses, activations, _ = layer(poses, activations)
+            routed = layer(poses, activations)
+            below.append((Windows(poses.shape[-4:-2], *window.values()), activations, routed))
+            poses, activations, _ = routed
         self.sow("intermediates", "inputs", activations)
         last = GridCapsules(self.classes, **options("routed", 1.0, 3.0))
-        return classified(last(poses, activations))
+        routed = last(poses, activations)
+        if wants_places(self):
+            shares = of_the_best(routed.couplings, routed).reshape(activations.shape) * activations
+            for level in reversed(below):
+                shares = _passed_down(shares, *level)
+            places = Places.on_grid(shares.sum(-1), images.shape[1:3], 2 << len(self.stem), 1)
+            self.sow("places", "all", places)
+        return classified(routed)
+
+
+def _passed_down(shares: Array, windows: Windows, activations: Array, routed: Routed) -> Array:
+    """Splits each parent's share among its children, by their couplings and `activations`."""
+    gathered, scatter = jax.vjp(windows.gather, activations[..., None])
+    given = routed.couplings * gathered
+    given *= shares[..., None, :] / (given.sum(-2, keepdims=True) + 1e-12)
+    return scatter(given.sum(-1, keepdims=True).astype(gathered.dtype))[0][..., 0]

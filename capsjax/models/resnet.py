@@ -94,6 +94,8 @@ class _Pretrained(nn.Module):
 class ResNetCapsules(_Pretrained, CapsuleHead):
     """The capsules of `DeepCapsNet` on a ResNet."""
 
+    grid_lean = -1
+
     @nn.compact
     def __call__(
         self, images: Array, targets: Array | None = None, *, keys: Array | None = None

@@ -28,9 +28,14 @@ STUDIES = [f"experiments.{name}" for name in NAMES]
 # The commands whose flags a page may name without naming the command. By default `mnist`.
 SUBJECTS = {
     "data.md": ["experiments.mnist", "experiments.affnist"],
-    "experiments.md": ["experiments.multimnist", "experiments.autoencoder"],
+    "experiments.md": [
+        "experiments.viewpoints",
+        "experiments.multimnist",
+        "experiments.autoencoder",
+    ],
     "extending.md": ["capsjax train"],
     "performance.md": ["experiments.mnist", "benchmarks"],
+    "poses.md": ["capsjax train", "capsjax predict", "experiments.viewpoints"],
     "pretrained.md": ["capsjax predict"],
     "results.md": ["experiments.multimnist", "experiments.controls", "experiments.autoencoder"],
     "run-directory.md": [*STUDIES, "capsjax train"],
@@ -66,7 +71,10 @@ def readers_files(tmp_path):
 )
 @pytest.mark.slow
 def test_the_samples_run_in_order(page, command, readers_files, own_registries, monkeypatch):
-    if page.name == "python.md":  # its samples train at full length, and assert nothing
+    if page.name in (
+        "python.md",
+        "poses.md",
+    ):  # their samples train at full length, and assert nothing
         total_steps = TrainingConfig.total_steps
         monkeypatch.setattr(TrainingConfig, "total_steps", lambda *x: min(total_steps(*x), 4))
     names = {}

@@ -230,3 +230,32 @@ def test_boats_explains_the_false_house_away(command, tmp_path):
     assert scrambled["longest"] < 0.5
     roof, wall = (boats.predictions(part)[0] for part in boats.AMBIGUOUS[:2])
     np.testing.assert_allclose([roof[1], wall[1]], [boats.pose(0, 2)] * 2, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_viewpoints_measures_each_claim_for_each_row_that_can_make_it(run, monkeypatch, tmp_path):
+    from experiments import viewpoints
+
+    kept = ("equivariant", "pooled parts")
+    monkeypatch.setattr(viewpoints, "ROWS", {row: viewpoints.ROWS[row] for row in kept})
+    monkeypatch.setattr(viewpoints, "TIMING_TURNS", 1)
+    fashion = write_files(tmp_path / "fashion", idx_files(digits()))
+    small = {"probes": 2, "validation_examples": 8, "part_channels": 2, "schedule": "constant"}
+    capsules, pooled = run("viewpoints", fashion_dir=fashion, **small)["comparison"]
+    assert capsules.keys() - pooled.keys() == {"degrees_off", "fashion_by_drawing"}
+    assert capsules["fashion_by_features"] > 0.5  # that "Fashion-MNIST" is noise
+    assert (tmp_path / "run/figures/turning.png").exists()
+
+
+def test_unseen_views_are_of_unseen_objects(tmp_path):
+    from experiments.viewpoints import unseen_views
+
+    objects, azimuth = np.repeat(np.arange(6), 4), np.tile([0, 90, 180, 315], 6)
+    images = np.stack([objects, azimuth], -1).reshape(-1, 1, 1, 2)
+    views = {"images": images, "labels": objects % 2, "objects": objects, "azimuth": azimuth}
+    np.savez(tmp_path / "views.npz", **views, elevation=0 * azimuth, class_names=["a", "b"])
+    dataset = unseen_views(tmp_path / "views.npz", "azimuths", fold=1)
+    train, test = (x.arrays["image"].reshape(-1, 2).T for x in (dataset.train, dataset.test))
+    assert [set(x) for x in (*train, *test)] == [{0, 2, 3, 5}, {0, 315}, {1, 4}, {90, 180}]
+    with pytest.raises(ValueError, match="--views must be"):
+        unseen_views(None, "azimuths", 0)
