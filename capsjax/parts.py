@@ -1,9 +1,10 @@
 """Finds the parts of an image: places on its edges, each with a frame that turns as they do.
 
-A part faces up the slope of the image's brightness. So what it sees from its own frame is the same
-however the image is turned, and nothing has to be learnt once for each angle.
+A part faces up the steepest slope among the channels. So what it sees from its own frame is the
+same however the image is turned, and nothing has to be learnt once for each angle.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _SIZES = (1 / _SIZE_STEP, 1.0, _SIZE_STEP)
 _UNITS, _SPACING, _SLOPE_BLUR, _PATCH_BLUR, _PATCH_PITCH = 22, 2, 1.8, 0.6, 1.4
 # A part counts half if its slope is this share of the steepest. Below `_FLAT` is rounding.
 _HALF_WEIGHT, _FLAT = 0.1, 1e-4
+_TIE = 1.5
 
 
 class Parts(NamedTuple):
@@ -44,31 +46,23 @@ def count_parts(shape: tuple[int, ...], side: float) -> int:
     return len(_SIZES) * math.prod(len(_lattice(x, side)) for x in shape[:2])
 
 
-def find_parts(image: Array, side: float) -> Parts:
-    """A part at each point of a lattice on `[H, W, C]`, in three sizes around `side` pixels."""
-    brightness, unit = image.mean(-1), side / _UNITS
-    rows, columns = (_lattice(x, side) for x in brightness.shape)
+def find_parts(image: Array, side: float, floor: Array | float = 0.0) -> Parts:
+    """A part at each point of a lattice on `[H, W, C]`, in three sizes around `side` pixels.
 
-    def filters(axis: int, places: np.ndarray, is_slope: bool) -> np.ndarray:
-        blurs = (_SLOPE_BLUR * unit * size for size in _SIZES)
-        return np.stack([_gaussian(places, brightness.shape[axis], x, is_slope) for x in blurs])
-
-    right, down = (
-        jnp.einsum(
-            "srh,hw,scw->src",
-            filters(0, rows, is_down),
-            brightness,
-            filters(1, columns, not is_down),
-            precision="highest",
-        ).ravel()
-        for is_down in (False, True)
-    )
-    slopes = jnp.sqrt(right**2 + down**2)
-    slopes = jnp.maximum(slopes - slopes.mean(), 0)  # so that a plain or noisy ground has no parts
+    One has weight only if its slope is above the image's mean, and above `floor`.
+    """
+    right, down = _slopes(image, side)
+    slopes = jnp.maximum(jnp.hypot(right, down) - jnp.maximum(mean_slope(image, side), floor), 0)
     weights = slopes**2 / (slopes**2 + (_HALF_WEIGHT * slopes.max() + _FLAT) ** 2)
-    sizes, y, x = np.meshgrid(np.log(_SIZES, dtype=np.float32), rows, columns, indexing="ij")
+    lattice = (_lattice(x, side) for x in image.shape[:2])
+    sizes, y, x = np.meshgrid(np.log(_SIZES, dtype=np.float32), *lattice, indexing="ij")
     frames = jnp.stack([x.ravel(), y.ravel(), right, -down, sizes.ravel()], -1)
     return Parts(normalised(frames), weights * (_SPACING / _UNITS) ** 2 / len(_SIZES))
+
+
+def mean_slope(image: Array, side: float) -> Array:
+    """How much there is to see in `[H, W, C]`."""
+    return jnp.hypot(*_slopes(image, side)).mean()
 
 
 def strongest_parts(parts: Parts) -> Parts:
@@ -100,6 +94,28 @@ def patches(image: Array, frames: Array, side: float) -> Array:
     smooth = jnp.einsum("rh,hwk,cw->rck", rows, image, columns, precision="highest")
     in_units = frames.at[:, :2].divide(unit)
     return view(smooth, in_units, (PATCH_SIDE, PATCH_SIDE), _PATCH_PITCH)
+
+
+def _slopes(image: Array, side: float) -> Array:
+    """`[2, I]`, to the right and down, of whichever channel is steepest at each part."""
+
+    def filters(pixels: int, is_slope: bool) -> np.ndarray:
+        blurs = (_SLOPE_BLUR * side / _UNITS * size for size in _SIZES)
+        return np.stack([_gaussian(_lattice(pixels, side), pixels, x, is_slope) for x in blurs])
+
+    def along(is_down: bool) -> Array:
+        rows, columns = filters(image.shape[0], is_down), filters(image.shape[1], not is_down)
+        slopes = jnp.einsum("srh,hwk,scw->ksrc", rows, image, columns, precision="highest")
+        return slopes.reshape(len(slopes), -1)
+
+    each = jnp.stack([along(False), along(True)], 1)
+    return functools.reduce(_steeper, jnp.unstack(each))
+
+
+def _steeper(first: Array, other: Array) -> Array:
+    """Red on green rises as steeply as it falls, and rounding must not choose between those."""
+    is_steeper = (other**2).sum(0, keepdims=True) > _TIE * (first**2).sum(0, keepdims=True)
+    return jnp.where(is_steeper, other, first)
 
 
 def _lattice(pixels: int, side: float) -> np.ndarray:

@@ -23,7 +23,6 @@ from capsjax.inference import Ensemble, Run, load, load_pretrained
 from capsjax.inference.batches import listed_in, sizes_of
 from capsjax.inference.explaining import highlighted
 from capsjax.inference.objects import MOST, Found
-from capsjax.inference.objects import THRESHOLD as OBJECT_THRESHOLD
 from capsjax.inference.pretrained import PRETRAINED
 from capsjax.inference.splits import CHOICES
 from capsjax.inputs import ImageInput
@@ -178,8 +177,7 @@ def evaluate(config: EvaluateConfig) -> None:
 def _predict_objects(run: Run, config: PredictConfig, paths: list[str], outputs: Outputs) -> None:
     if unused := config.changes().keys() & {"top_k", "poses", "reconstructions", "explain"}:
         raise CapsjaxError(f"--{min(unused)} does not go with --objects.")
-    threshold = OBJECT_THRESHOLD if config.threshold is None else config.threshold
-    find, rows = run.finder(threshold, config.most, config.side), []
+    find, rows = run.finder(config.threshold, config.most, config.side), []
     if config.output:
         outputs.check(config.output)
     titles = ("label", *Found._fields[1:])
@@ -214,7 +212,8 @@ def _predict_masks(
 def _cells(task: TaskKind, predictions: Predictions, index: int) -> dict[str, Any]:
     own = {name: x[index] for name, x in predictions.items()}
     known = {"familiarity": float(own["familiarity"])} if "familiarity" in own else {}
-    return (cells := task.columns(own)) | {k: x for k, x in known.items() if k not in cells}
+    cells = task.columns(own)
+    return {f"predicted_{k}" if k in known else k: x for k, x in cells.items()} | known
 
 
 def _warn_if_unlike(run: Run, rows: list[dict[str, Any]]) -> None:

@@ -1,5 +1,6 @@
 """The objects in scenes that are larger than the training images."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from capsjax import frames
+from capsjax.config import Config, option
+from capsjax.console import counted, warn
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 
 # Once an object's votes are explained away, what is left scores nearly 0.
 THRESHOLD, MOST = 0.15, 10
-_LIMIT = 1000
 
 
 class Found(NamedTuple):
@@ -36,8 +38,22 @@ class Found(NamedTuple):
     size: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Search(Config):
+    """What to look for in a scene."""
+
+    threshold: float = option(THRESHOLD, "The score to pass.", at_least=0, at_most=1)
+    most: int = option(MOST, "The limit on its objects.", at_least=1, at_most=1000)
+    side: float | None = option(None, "Its pixels that a training image would span.", above=0)
+
+
 def for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
     """The model with parts that suit scenes in which a training image would span `side` pixels."""
+    if input.scale.standardize:
+        raise CapsjaxError(
+            "This run gave each image one contrast, and a scene would get another for each object. "
+            "To find objects, train without --standardize."
+        )
     own = max(input.scale.image_shape[:2])
     if side is None and (resized_from := getattr(input, "resized_from", "")):
         raise CapsjaxError(
@@ -45,8 +61,6 @@ def for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
             "objects are in a scene is unknown. Give --side: the pixels of the scene that the "
             "longer side of a training image would span."
         )
-    if side is not None and not side > 0:
-        raise CapsjaxError(f"--side is a positive number of pixels, not {side}.")
     return model.clone(part_size=model.part_size * (side or own) / own)
 
 
@@ -55,16 +69,15 @@ def objects_in(
     variables: Any,
     input: Input,
     classes: np.ndarray,
-    threshold: float,
-    most: int,
+    search: Search,
     stored: np.ndarray,
 ) -> list[Found]:
-    """Those of one scene `[H, W, C]` that score above `threshold`, the best first."""
-    if not 1 <= most <= _LIMIT:
-        raise CapsjaxError(f"--most is a number of objects from 1 to {_LIMIT:,}, not {most}.")
+    """Those of one scene `[H, W, C]` that score above the threshold, the best first."""
     checked = input.checked(np.asarray(stored)[None])
     scene = input.scale.normalized(input.scale.scaled(checked))[0]
-    labels, scores, found = _searched(model, variables, scene, most)
+    labels, scores, found = _searched(model, variables, scene, search.most + 1)
+    if scores.min() > search.threshold:
+        warn(f"A scene has more than {counted(search.most, 'object')}. Raise --most to get all.")
     positions = np.asarray(found[:, :2]) + (np.array(scene.shape[1::-1]) - 1) / 2
     columns = (
         classes[np.asarray(labels)],
@@ -74,7 +87,9 @@ def objects_in(
         np.exp(found[:, 4]),
     )
     each = map(Found, *(np.asarray(column).tolist() for column in columns))
-    return sorted((x for x in each if x.score > threshold), key=lambda x: -x.score)
+    return sorted((x for x in each if x.score > search.threshold), key=lambda x: -x.score)[
+        : search.most
+    ]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

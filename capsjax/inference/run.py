@@ -31,7 +31,7 @@ from capsjax.inference.explaining import shares_of_places
 from capsjax.inference.export import write_export
 from capsjax.inference.familiarity import Reference
 from capsjax.inference.hoisting import Hoisted
-from capsjax.inference.objects import Found
+from capsjax.inference.objects import Found, Search
 from capsjax.inputs import INPUTS, ImageInput, Input, TableInput, input_for
 from capsjax.inputs.image import Framing
 from capsjax.keywords import called_from
@@ -221,23 +221,18 @@ class Run:
             return in_batches(shares, self.input.checked(np.asarray(examples)), _EXPLAINED_AT_ONCE)
 
     def finder(
-        self, threshold: float, most: int, side: float | None
+        self, threshold: float | None, most: int, side: float | None
     ) -> Callable[[np.ndarray], list[Found]]:
         """`objects`, as a function of one scene that `scene_input` has read."""
         if not isinstance(self.task, ClassificationTask) or not hasattr(self.model, "objects"):
             raise CapsjaxError(
                 "Only a classifier that was trained with --model=equivariant can find objects."
             )
-        model = objects.for_scenes(self.model, self.input, side)
-        return functools.partial(
-            objects.objects_in,
-            model,
-            self._device_variables,
-            self.scene_input,
-            self.classes,
-            threshold,
-            most,
-        )
+        given = {"threshold": threshold, "most": most, "side": side}
+        search = Search(**Search().converted({k: x for k, x in given.items() if x is not None}))
+        model = objects.for_scenes(self.model, self.input, search.side)
+        known = model, self._device_variables, self.scene_input, self.classes, search
+        return functools.partial(objects.objects_in, *known)
 
     @functools.cached_property
     def scene_input(self) -> Input:

@@ -69,10 +69,15 @@ class OrientedCapsules(nn.Module):
     dtype: Dtype | None = None
 
     @nn.compact
-    def __call__(self, images: Array, keys: Array | None = None) -> Oriented:
-        """Finds those of `[N, H, W, C]`. With `keys`, one an image, it trains on a sample."""
+    def __call__(
+        self, images: Array, keys: Array | None = None, floor: Array | float = 0.0
+    ) -> Oriented:
+        """Finds those of `[N, H, W, C]`. With `keys`, one an image, it trains on a sample.
+
+        A slope below `floor` is no edge.
+        """
         side, images = self.part_size, images.astype(jnp.float32)
-        found = jax.vmap(lambda image: parts.find_parts(image, side))(images)
+        found = jax.vmap(lambda image: parts.find_parts(image, side, floor))(images)
         if keys is not None:
             found = jax.vmap(lambda k, x: parts.sample_parts(k, x, self.sampled, side))(keys, found)
         else:

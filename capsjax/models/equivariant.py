@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.typing import Dtype
-from jax import Array
+from jax import Array, lax
 
 from capsjax import parts
 from capsjax.config import Settings, option
@@ -24,6 +25,10 @@ from capsjax.models.places import Places, of_the_best, wants_places
 _SMALLEST_SIDE, _MOST_PARTS = 8, 200_000
 # Not 0, as the parts of a symmetric object cannot tell which way up it is.
 _WEIGHT_IF_TURNED_TOO_FAR = 0.1
+# As a share of the training images' mean slope.
+_FAINTEST_EDGE = 0.25
+# Below this, scores are rounding, which must not make one class likelier than another.
+_NOTHING = 1e-12
 # A step sees few of each image's parts, so it is short and teaches little.
 _SCHEDULE = {"steps": 2000, "checkpoint_every": 500}
 _TRAINING = {"muon": True, "learning_rate": 1e-2, "weight_decay": 0.05, "clip_norm": 1.0}
@@ -72,7 +77,7 @@ class _Parts(nn.Module):
         sizes = self.part_pixels, self.part_channels, self.sampled_parts
         self.parts = OrientedCapsules(*sizes, self.convolution, self.dtype)
 
-    def _parts(self, images: Array, keys: Array | None) -> Oriented:
+    def _parts(self, images: Array, keys: Array | None, floor: Array | float = 0.0) -> Oriented:
         height, width = images.shape[1:3]
         if min(self.image_shape[:2]) < _SMALLEST_SIDE:
             raise CapsjaxError(
@@ -85,7 +90,7 @@ class _Parts(nn.Module):
                 f"pixels, and the limit is {_MOST_PARTS:,}. Cut it into pieces, or train with a "
                 "larger --part_size."
             )
-        return self.parts(images, keys)
+        return self.parts(images, keys, floor)
 
 
 @register_model("equivariant", _SPEC)
@@ -100,7 +105,7 @@ class EquivariantCapsNet(_Parts, WithRouting):
     max_turn: float = option(
         180.0,
         "Objects are turned by at most this many degrees from their class's usual way, so that a 6 "
-        "is no 9. It changes only the predictions.",
+        "is no 9.",
         above=0,
         at_most=180,
     )
@@ -123,6 +128,7 @@ class EquivariantCapsNet(_Parts, WithRouting):
             self.classes, self.class_size, self.part_pixels, iterations, temperature
         )
         self.usual = UsualPose(self.axis_name)
+        self.slope = self.variable("batch_stats", "slope", jnp.zeros, (), jnp.float32)
         self.decoder = PoseDecoder(self.image_shape, self.decoder_sizes, self.dtype)
 
     def __call__(
@@ -134,6 +140,9 @@ class EquivariantCapsNet(_Parts, WithRouting):
         if wants_places(self):
             where, spread = found.frames[..., :2], self.part_pixels / 11
             self.sow("places", "all", Places(of_the_best(given, routed), where, spread))
+        if keys is not None:
+            self._note_slope(images)
+        scores += _NOTHING
         shown = scores.argmax(-1) if targets is None else targets
         present = None if keys is None else multi_hot(shown, scores.shape) > 0
         upright = self.usual(poses[..., -5:], present)
@@ -155,10 +164,17 @@ class EquivariantCapsNet(_Parts, WithRouting):
 
     def objects(self, images: Array, count: int) -> tuple[Array, Array, Array]:
         """The classes `[N, count]`, scores and frames of the best supported objects in scenes."""
-        labels, scores, found = self.routed.objects(self._parts(images, None), count, self._prior)
+        seen = self._parts(images, None, _FAINTEST_EDGE * self.slope.value)
+        labels, scores, found = self.routed.objects(seen, count, self._prior)
         each = jnp.broadcast_to(found[:, :, None], (*labels.shape, self.classes, 5))
         upright = self.usual(each)
         return labels, scores, jnp.take_along_axis(upright, labels[..., None, None], 2)[:, :, 0]
+
+    def _note_slope(self, images: Array) -> None:
+        """A scene may be empty, so its own slopes cannot say what is an edge and what is noise."""
+        now = jax.vmap(lambda image: parts.mean_slope(image, self.part_pixels))(images).mean()
+        now = lax.pmean(now, self.axis_name) if self.axis_name else now
+        self.slope.value += 0.05 * (now - self.slope.value)
 
     def _prior(self, votes: Array) -> Array:
         if self.max_turn == 180:

@@ -71,10 +71,7 @@ def readers_files(tmp_path):
 )
 @pytest.mark.slow
 def test_the_samples_run_in_order(page, command, readers_files, own_registries, monkeypatch):
-    if page.name in (
-        "python.md",
-        "poses.md",
-    ):  # their samples train at full length, and assert nothing
+    if page.name in ("python.md", "poses.md"):  # these train at full length, and assert nothing
         total_steps = TrainingConfig.total_steps
         monkeypatch.setattr(TrainingConfig, "total_steps", lambda *x: min(total_steps(*x), 4))
     names = {}

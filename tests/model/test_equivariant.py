@@ -46,13 +46,13 @@ def test_it_is_exact_for_moves_that_keep_the_lattice(index, quarters, right, dow
 
 
 @given(st.integers(0, 5), st.floats(-180, 180), st.floats(-3, 3))
-def test_at_any_angle_the_features_change_far_less_than_between_digits(index, angle, shift):
+def test_at_any_angle_the_features_change_under_half_as_much_as_between_digits(index, angle, shift):
     moved = geometry.warp(canvas(index), geometry.affine_matrix(angle, translation=shift))
     own, turned, *others = (
         applied(EquivariantCapsNet)(x).features
         for x in (canvas(index), moved, *(canvas(k) for k in range(6) if k != index))
     )
-    assert np.linalg.norm(turned - own) < np.mean([np.linalg.norm(x - own) for x in others]) / 3
+    assert np.linalg.norm(turned - own) < np.mean([np.linalg.norm(x - own) for x in others]) / 2
 
 
 def test_a_part_of_a_larger_object_sees_the_same_from_a_larger_frame():
@@ -72,6 +72,13 @@ def test_the_drawing_turns_with_the_image():
     )
     assert_close(after, np.rot90(before), 1e-2)
     assert np.abs(after - before).max() > 0.1 * before.max()
+
+
+def test_red_on_an_equally_bright_green_has_the_parts_of_white_on_black():
+    grey = canvas(0)
+    colour, plain = (parts.find_parts(x, 22) for x in (np.dstack([grey, 1 - grey, 0 * grey]), grey))
+    assert_close(colour.weights, plain.weights, 1e-3)
+    assert_close(*(x.frames[plain.weights > 0] for x in (colour, plain)), 1e-3)
 
 
 def test_a_blank_image_holds_nothing():

@@ -81,6 +81,33 @@ def test_the_objects_of_a_scene_are_found_at_any_scale_that_is_given(run, digits
     assert viewpoints.is_solved(scene, [x._replace(x=x.x / 2, y=x.y / 2) for x in larger])
 
 
+def test_a_noisy_and_unevenly_lit_ground_holds_no_object(run):
+    ground = np.random.default_rng(0).normal(np.linspace(10, 40, 80), 3, (48, 80)).clip(0)
+    assert run.objects(ground.astype(np.uint8)[..., None], threshold=1e-6) == [[]]
+
+
+def test_a_blank_image_is_no_class_more_than_another(run):
+    found = run.predict(np.zeros((28, 28, 1), np.uint8))
+    np.testing.assert_allclose(found.probabilities, 1 / 3, atol=0.01)
+
+
+def test_objects_past_the_limit_are_not_dropped_in_silence(run, digits, capsys):
+    assert len(run.objects(scene_of(digits).image, most=1)[0]) == 1
+    assert "more than 1 object" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("bad", [{"most": 2.5}, {"threshold": 50}, {"side": np.inf}, {"side": ()}])
+def test_a_bad_search_is_refused_by_name(run, digits, bad):
+    with pytest.raises(CapsjaxError, match=min(bad)):
+        run.objects(digits[0][0], **bad)
+
+
+def test_a_run_that_standardised_its_images_refuses_scenes(run, digits):
+    scale = dataclasses.replace(run.preprocessing, standardize=True)
+    with pytest.raises(CapsjaxError, match="standardize"):
+        dataclasses.replace(run, preprocessing=scale).objects(digits[0][0])
+
+
 def test_a_scene_is_solved_only_by_all_its_objects_in_their_places(digits):
     scene = scene_of(digits)
     right = [Found(4, 1, 60, 30, 0, 1), Found(3, 1, 17, 15, 0, 1)]
