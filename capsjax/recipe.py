@@ -111,6 +111,9 @@ class ClassifierConfig(Config):
         spec = MODELS.spec(network.model) if network.model in MODELS else ModelSpec()
         if spec.weights and spec.weights(self.to_dict()).normalises:
             ignored["standardize"] = "a backbone, which has its own normalisation"
+        if spec.weights and spec.weights(self.to_dict()).is_outside:
+            frozen = f"--model={network.model}, which looks at each image once"
+            ignored |= dict.fromkeys(AugmentationConfig().to_dict(), frozen)
         if spec.has_logits or not spec.has_capsules:
             of_capsules = LossConfig().to_dict().keys() - {"reconstruction_weight"}
             ignored |= dict.fromkeys(of_capsules, f"--model={network.model}")

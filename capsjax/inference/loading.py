@@ -15,6 +15,7 @@ from capsjax.inference.run import Run
 from capsjax.inputs import INPUTS
 from capsjax.layers import ROUTERS
 from capsjax.models import MODELS
+from capsjax.models.network import FROZEN
 from capsjax.registry import Registry
 from capsjax.storage.directory import RunDirectory, edited
 from capsjax.tasks import TASKS
@@ -47,6 +48,8 @@ def load(workdir: str | os.PathLike, *, model: nn.Module | None = None) -> Run:
         raise CapsjaxError(f"{directory} has no checkpoint, so there are no trained weights.")
     step = directory.checkpoints.chosen_step(latest)
     variables = directory.checkpoints.load(step, ["variables"])["variables"]
+    if backbone := directory.read_backbone():
+        variables = {**variables, FROZEN: backbone}
     try:
         run = rebuild(stored, variables, model).kept_in(directory, latest.step, result)
     except CapsjaxError as error:

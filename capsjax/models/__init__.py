@@ -6,6 +6,7 @@ from capsjax.models.capsnet import CapsNet
 from capsjax.models.classification import Classification
 from capsjax.models.convnet import ConvNet
 from capsjax.models.deep import DeepCapsNet, DeepConvNet
+from capsjax.models.dinov2 import DinoCapsules, DinoLinear
 from capsjax.models.efficient import EfficientCapsNet
 from capsjax.models.equivariant import EquivariantCapsNet, PooledParts
 from capsjax.models.matrix import MatrixCapsNet
@@ -24,6 +25,8 @@ __all__ = [
     "ConvNet",
     "DeepCapsNet",
     "DeepConvNet",
+    "DinoCapsules",
+    "DinoLinear",
     "EfficientCapsNet",
     "EquivariantCapsNet",
     "MatrixCapsNet",

@@ -1,4 +1,4 @@
-"""ResNets (He and others, 2016) as timm has them, and their ImageNet weights."""
+"""ResNets (He and others, 2016) as timm has them, and the weights of every backbone."""
 
 import errno
 import os
@@ -12,6 +12,7 @@ from flax.traverse_util import unflatten_dict
 from flax.typing import Dtype
 from jax import Array
 
+from capsjax.config import option
 from capsjax.convolution.maps import Deferred
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.layers import Conv
@@ -26,12 +27,12 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(NamedTuple):
-    """A ResNet's commit on the Hugging Face hub, its blocks in each stage, and their kernels."""
+    """A commit on the Hugging Face hub, and a ResNet's blocks in each stage and their kernels."""
 
     repository: str
     revision: str
-    blocks: tuple[int, ...]
-    kernels: tuple[int, ...]
+    blocks: tuple[int, ...] = ()
+    kernels: tuple[int, ...] = ()
 
 
 BACKBONES = {
@@ -42,6 +43,23 @@ BACKBONES = {
         "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", (3, 4, 6, 3), (1, 3, 1)
     ),
 }
+DINOV2 = Backbone("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
+
+
+def name_option(default: str) -> Any:
+    """The flag `--backbone`. It and the next two are shared by the pretrained models."""
+    return option(default, "A pretrained network to build on.", choices=(*BACKBONES, "dinov2"))
+
+
+def weights_option() -> Any:
+    """The flag `--backbone_weights`."""
+    text = "A folder with its model.safetensors, in place of the hub."
+    return option("", text, identity=False, is_path=True)
+
+
+def side_option(default: int) -> Any:
+    """The flag `--backbone_side`."""
+    return option(default, "The side that it sees images at.", at_least=32, at_most=1024)
 
 
 class ResNet(nn.Module):
@@ -98,16 +116,21 @@ def normalised(images: Array) -> Array:
 
 def read_weights(kind: str, place: str | None, offline: bool) -> dict[str, Any]:
     """The variables of a `ResNet`, from a safetensors file or its folder, or else from the hub."""
+    return as_variables(read_tensors(BACKBONES[kind], place, offline))
+
+
+def read_tensors(backbone: Backbone, place: str | None, offline: bool) -> dict[str, np.ndarray]:
+    """The contents of that file, as they are."""
     safetensors = import_extra("safetensors", "--backbone")
     load = import_extra("safetensors.numpy", "--backbone").load
-    path = as_path(place or _from_the_hub(BACKBONES[kind], offline))
+    path = as_path(place or _from_the_hub(backbone, offline))
     path = path / _FILE if path.is_dir() else path
     try:
-        return as_variables(load(path.read_bytes()))
+        return load(path.read_bytes())
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise CapsjaxError(
-            f"Cannot read the weights of {kind} from {path}: {error}.\n--backbone_weights takes "
-            f"the {_FILE} of {BACKBONES[kind].repository}, or its folder."
+            f"Cannot read the backbone's weights from {path}: {error}.\n--backbone_weights takes "
+            f"the {_FILE} of {backbone.repository}, or its folder."
         ) from error
 
 

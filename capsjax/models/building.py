@@ -22,7 +22,15 @@ from capsjax.registry import keyword_options
 
 M = TypeVar("M", bound=type[nn.Module])
 
-_NO_FLAGS = ("image_shape", "classes", "routing_options", "axis_name", "parent", "name")
+_NO_FLAGS = (
+    "image_shape",
+    "classes",
+    "routing_options",
+    "axis_name",
+    "takes_tokens",
+    "parent",
+    "name",
+)
 
 
 class WithRouting(nn.Module, kw_only=True):

@@ -23,6 +23,7 @@ ModelBuilder = Callable[..., nn.Module]
 
 C = TypeVar("C", bound=type[Choosing])
 
+FROZEN = "frozen"
 RULE_TUNING = ("leaky", "stop_gradient", "fused")
 """The options that a model hands on to its routing rule, if the rule has a use for them."""
 
@@ -35,12 +36,15 @@ class Weights(NamedTuple):
         read: `read(offline)` gives the variables. It is called only at a run's first step.
         rate: the share of the learning rate at which they go on learning.
         normalises: whether the model takes pixels valued 0 to 1, and normalises them itself.
+        is_outside: whether they are no parameters, but the collection `FROZEN`. Each example then
+            goes through the model's `encode` once, and a clone that `takes_tokens` is trained.
     """
 
     name: str
     read: Callable[[bool], Mapping[str, Any]]
     rate: float
     normalises: bool = False
+    is_outside: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -187,6 +191,9 @@ class NetworkConfig(Choosing):
             if spec.is_dense == usual.is_dense and {*spec.axes} & {*usual.axes}
         ]
         able = [name for name in able if MODELS.spec(name).has_capsules] or able
+        if len(able) > 1 and all(MODELS.spec(name).weights for name in able):
+            named = self.entry_options.get("backbone")
+            return named if named in able else "resnet"
         return able[0] if len(able) == 1 else None
 
     def _with(self, settings: Settings) -> Self:

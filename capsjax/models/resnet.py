@@ -14,7 +14,7 @@ from capsjax.config import Settings, option
 from capsjax.errors import CapsjaxError
 from capsjax.layers.conv import DenseConv
 from capsjax.layers.norm import BatchNorm
-from capsjax.models import sizing
+from capsjax.models import backbones, sizing
 from capsjax.models.backbones import BACKBONES, ResNet, normalised, read_weights
 from capsjax.models.building import register_model
 from capsjax.models.classification import Classification, classified, dense_head
@@ -28,6 +28,8 @@ def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
 
 def _weights(settings: Settings) -> Weights:
     kind, place = settings["backbone"], settings["backbone_weights"]
+    if kind not in BACKBONES:
+        raise CapsjaxError(f"--backbone={kind} does not go with this --model. Leave one out.")
     on_the_hub = f"{BACKBONES[kind].repository} at {BACKBONES[kind].revision}, on ImageNet"
     return Weights(
         name=f"{kind} from {place}" if place else on_the_hub,
@@ -53,19 +55,12 @@ class _Pretrained(nn.Module):
     image_shape: tuple[int, ...] = (28, 28, 1)
     classes: int = 10
     _: dataclasses.KW_ONLY
-    backbone: str = option("resnet18", "A pretrained network to build on.", choices=(*BACKBONES,))
-    backbone_weights: str = option(
-        "",
-        "A folder with its model.safetensors, in place of the hub.",
-        identity=False,
-        is_path=True,
-    )
+    backbone: str = backbones.name_option("resnet18")
+    backbone_weights: str = backbones.weights_option()
     backbone_rate: float = option(
         0.3, "Its share of the learning rate; 0 freezes it.", at_least=0, at_most=1
     )
-    backbone_side: int = option(
-        96, "Enlarge smaller images to this side for it.", at_least=32, at_most=1024
-    )
+    backbone_side: int = backbones.side_option(96)
     # With "imagenet" the model takes pixels valued 0 to 1, and with "data" normalised ones.
     backbone_preprocessing: str = option(
         "imagenet", "Whose mean and deviation normalise its input.", choices=("imagenet", "data")

@@ -13,8 +13,9 @@ from capsjax.inference import Run
 from capsjax.inference.familiarity import Reference
 from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS
+from capsjax.models.network import FROZEN
 from capsjax.order import example_indices
-from capsjax.stages import reporting
+from capsjax.stages import encoding, reporting
 from capsjax.stages.planning import Plan, check_muon_has_kernels
 from capsjax.storage.directory import FAMILIARITY, Description, RunDirectory
 from capsjax.storage.files import write_file
@@ -22,6 +23,7 @@ from capsjax.tasks import TASKS, ClassificationTask, Learner, Scored, Trials
 from capsjax.training import Evaluator, Trainer, parallel, started
 from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program, shared
+from capsjax.training.task import Variables
 
 # A run keeps these as they were at its first start.
 _KEPT = {"input_facts", "pretrained"}
@@ -60,13 +62,17 @@ def carry_out(plan: Plan) -> FinishedRun:
     """Does what is left of the run in the plan's directory."""
     check_muon_has_kernels(plan)
     request, description, scored = plan.request, _description(plan), None
-    with started(plan.task, request.config.training, request.directory, description) as trainer:
+    frozen = encoding.frozen_variables(plan)
+    task = encoding.on_tokens(plan, frozen) if frozen else plan.task
+    with started(task, request.config.training, request.directory, description) as trainer:
+        if frozen:
+            parallel.from_leader(lambda: trainer.directory.write_backbone(frozen[FROZEN]))
         variables = trainer.train()
         stored = {"config": request.config.to_dict(), **trainer.description.details}
-        run = rebuild(stored, variables, plan.learner.model)
+        run = rebuild(stored, {**variables, **frozen}, plan.learner.model)
         if not (result := reporting.earlier_result(request, trainer)):
-            result, scored = _result(plan, trainer, run)
-            _store_reference(plan, trainer, run)
+            result, scored = _result(plan, trainer, run, variables)
+            _store_reference(trainer, variables)
             draw = reporting.drawing(run, plan.dataset.test, scored)
             reporting.report(request, trainer.directory, result, draw)
             trainer.finish(result)
@@ -91,14 +97,14 @@ def _description(plan: Plan) -> Description:
     return dataclasses.replace(description, splits=splits, is_complete=True)
 
 
-def _store_reference(plan: Plan, trainer: Trainer, run: Run) -> None:
+def _store_reference(trainer: Trainer, variables: Variables) -> None:
     """Writes what `familiarity` is measured against."""
-    data = plan.dataset
-    count = int(np.clip(16 * plan.request.config.training.batch_size, 128, 1024))
+    data: Any = trainer.task
+    count = int(np.clip(16 * trainer.config.batch_size, 128, 1024))
 
     def features(examples: Examples) -> np.ndarray:
         some = example_indices(0, np.arange(min(len(examples), count)), len(examples))
-        return trainer.measure(run.variables, select(examples, some), with_features=True)[FEATURES]
+        return trainer.measure(variables, select(examples, some), with_features=True)[FEATURES]
 
     train = features(data.train)
     held_out = data.validation or data.test
@@ -111,9 +117,11 @@ def _store_reference(plan: Plan, trainer: Trainer, run: Run) -> None:
         parallel.from_leader(lambda: path.unlink(missing_ok=True))
 
 
-def _result(plan: Plan, trainer: Trainer, run: Run) -> tuple[dict[str, Any], Scored | None]:
+def _result(
+    plan: Plan, trainer: Trainer, run: Run, variables: Variables
+) -> tuple[dict[str, Any], Scored | None]:
     """The contents of `result.json`, and the test in detail."""
-    (result, tested), kind, scored = trainer.test(run.variables), plan.learner.kind, None
+    (result, tested), kind, scored = trainer.test(variables), plan.learner.kind, None
     notes = []
     if tested:
         scored = plan.learner.scored(tested, plan.data.test_groups if plan.data else None)
@@ -126,7 +134,7 @@ def _result(plan: Plan, trainer: Trainer, run: Run) -> tuple[dict[str, Any], Sco
             result["words_of_each_class"] = words.words_of_each_class(run, plan.dataset.test)
     if isinstance(kind, ClassificationTask) and plan.dataset.validation:
         is_measured = plan.task.test is plan.task.validation
-        held = tested if is_measured else trainer.measure(run.variables, plan.dataset.validation)
+        held = tested if is_measured else trainer.measure(variables, trainer.task.validation)
         if calibration := kind.calibrated_on(Learner.predictions_in(held)):
             result["calibration"] = calibration._asdict()
     if pretrained := run.details.get("pretrained"):

@@ -85,7 +85,7 @@ def continued(task: Task, fingerprint: str, config: Recipe, start: Callable[[], 
 
 def on_backbone(task: Task, config: ClassifierConfig) -> Task:
     """`task`, with any backbone at its own rate, and pretrained unless another run supplies it."""
-    if not (weights := config.weights):
+    if not (weights := config.weights) or weights.is_outside:
         return task
     (module,) = MODELS.spec(config.network.model).backbone
 

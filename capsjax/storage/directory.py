@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import glob
 import hashlib
+import io
 import json
 import os
 import platform
+import zipfile
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 import capsjax
@@ -18,14 +21,14 @@ from capsjax.config import Config, Settings, as_text
 from capsjax.errors import CapsjaxError
 from capsjax.storage import migration, old_splits, splits
 from capsjax.storage.checkpoints import Checkpoints
-from capsjax.storage.files import as_path, is_remote, read_json, write_json
+from capsjax.storage.files import as_path, is_remote, read_file, read_json, write_file, write_json
 from capsjax.storage.splits import StoredSplits, Survey
 
 FORMAT_VERSION = 3
-FAMILIARITY = "familiarity.npz"
+FAMILIARITY, _BACKBONE = "familiarity.npz", "backbone.npz"
 RUNS_OWN = (
     *("config.json", "result.json", "metrics.jsonl", splits.FILE, FAMILIARITY, "report.html"),
-    *("checkpoints", "figures", "tensorboard"),
+    *("checkpoints", "figures", "tensorboard", _BACKBONE),
 )
 
 
@@ -185,6 +188,21 @@ class RunDirectory:
             "versions": versions,
         }
         write_json(self.path / "config.json", stored)
+
+    def read_backbone(self) -> dict[str, np.ndarray]:
+        """The weights of a frozen backbone, which no checkpoint repeats, if the run has one."""
+        if (data := read_file(self.path / _BACKBONE)) is None:
+            return {}
+        try:
+            return dict(np.load(io.BytesIO(data)))
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise CapsjaxError(f"{self.path / _BACKBONE} is damaged: {error}") from error
+
+    def write_backbone(self, weights: Any) -> None:
+        """Stores them, unless it has."""
+        if not (self.path / _BACKBONE).exists():
+            np.savez(buffer := io.BytesIO(), **weights)
+            write_file(self.path / _BACKBONE, buffer.getvalue())
 
     def read_result(self) -> dict[str, Any] | None:
         """The contents of `result.json`, or None if the run has never finished."""

@@ -208,7 +208,7 @@ class Learner:
         if self.kind.is_dense and own.ndim > 2:
             own = own.mean(range(1, own.ndim - 1))
         features = [lax.collapse(own, 1) if own.ndim > 1 else own[:, None]]
-        if stored.ndim > 3 and stored.shape[-2] > 1:
+        if stored.ndim > 3 and stored.shape[-2] > 1 and not hasattr(self.model, "takes_tokens"):
             values, sides = self.input(stored), range(1, stored.ndim - 1)
             slopes = [jnp.gradient(values, axis=x) for x in sides if values.shape[x] > 1]
             features += [
