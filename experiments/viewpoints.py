@@ -10,19 +10,18 @@ import numpy as np
 from capsjax import cli
 from capsjax.analysis import Gallery, viewpoints
 from capsjax.analysis.deletion import deletion_test
-from capsjax.config import Settings, option
+from capsjax.config import option
 from capsjax.data import Arrays, DataConfig, Dataset, Examples, first, load_dataset
 from capsjax.data.generated import affine
 from capsjax.data.generated.viewpoints import scenes, scrambled, turned
 from capsjax.errors import CapsjaxError
 from capsjax.inference import Run
-from capsjax.recipe import MUON
-from capsjax.stages.running import FinishedRun
-from capsjax.studies import ClassifierConfig, Request, Study, load_requested
+from capsjax.studies import ClassifierConfig, FinishedRun, Request, Study, load_requested
 from capsjax.studies.comparison import Comparison, comparison
-from capsjax.studies.recipes import SMALL
+from capsjax.studies.recipes import BEST, SMALL
 
-CNN = MUON | {"model": "deep_cnn", "batch_size": 64, "clip_norm": 0.0}
+Settings = dict[str, Any]
+CNN = BEST | {"model": "deep_cnn", "width": 32, "clip_norm": 0.0, "checkpoint_every": 100_000}
 ROWS: dict[str, Settings] = {
     "equivariant": {},
     "equal couplings": {"routing": "uniform"},

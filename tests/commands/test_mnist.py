@@ -110,6 +110,7 @@ def test_every_figure_is_drawn(finished):
         "mistakes",
         "couplings",
         "logit_changes",
+        "explanations",
     }
     assert {path.stem for path in finished[1].glob("figures/*.png")} == names
     assert (
@@ -161,7 +162,7 @@ def test_in_a_browser_every_picture_loads_and_nothing_is_fetched(finished):
             page.set_viewport_size({"width": width, "height": 800})
             page.goto(address)
             loaded = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
-            assert loaded == [True] * 8
+            assert loaded == [True] * 9
             assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert {url for url in requests if not url.startswith("data:")} == {address}
 

@@ -128,7 +128,7 @@ def test_an_output_is_ours_only_under_its_name_and_for_its_command(here, command
     succeed(command, "predict", "--workdir=run", "--output=out/a.csv", "a.png")
     os.rename("out", "moved")
     succeed(command, "predict", "--workdir=run", "--output=moved/a.csv", "--top_k=2", "b.png")
-    assert [(row["path"], len(row)) for row in rows_of("moved/a.csv")] == [("b.png", 5)]
+    assert [(row["path"], len(row)) for row in rows_of("moved/a.csv")] == [("b.png", 6)]
     write_files(here, {"moved/kept.csv": (here / "moved/a.csv").read_bytes()})
     for arguments in ("predict a.png --output=moved/kept.csv", "evaluate --output=moved/a.csv"):
         assert "no earlier output" in refusal(command, *arguments.split(), "--workdir=run")
@@ -183,7 +183,7 @@ def test_the_images_of_a_table_to_evaluate_are_safe_but_not_their_neighbours(lis
 def test_a_column_named_like_a_formula_stays_text(listing, command):
     arguments = (f"--workdir={listing}/run", "--output=out.csv", listing / "photos/cat/0.png")
     succeed(command, "predict", *arguments)
-    assert list(rows_of("out.csv")[0]) == ["path", "'=1+1", "weight"]
+    assert list(rows_of("out.csv")[0]) == ["path", "'=1+1", "weight", "familiarity"]
 
 
 def test_a_link_a_pipe_and_a_device_are_written_through(here, command):
