@@ -33,7 +33,9 @@ BRIEFLY = {"steps": 500, "epochs": None, "batch_size": 64, "learning_rate": 3e-3
 EXPLAINED: dict[str, Settings] = {
     "equivariant": {},
     "capsnet": BRIEFLY | SMALL | {"model": "capsnet"},
-    **{model: BRIEFLY | {"model": model} for model in ("deep", "efficient", "matrix")},
+    "deep": BRIEFLY | {"model": "deep"},
+    "efficient": BRIEFLY | {"model": "efficient"},
+    "matrix": BRIEFLY | {"model": "matrix", "batch_size": 16},
 }
 UNSEEN: dict[str, Callable[[Mapping[str, np.ndarray]], np.ndarray]] = {
     "azimuths": lambda views: np.abs(views["azimuth"] % 360 - 180) < 120,
@@ -217,8 +219,8 @@ def run(request: Request[ViewpointsConfig]) -> dict[str, Any]:
         rows = table(study, in_equal_time(study, data), poses)
 
         def draw(gallery: Gallery) -> None:
-            figure = viewpoints.turning(next(iter(study.runs.values())).run, some[:2])
-            caption = "Test digits as they turn, with their capsules' poses and what those draw."
+            figure = viewpoints.turning(next(iter(study.runs.values())).run, some[:1])
+            caption = "A test digit as it turns, with its capsule's pose and what that draws."
             gallery.add("turning", figure, caption)
 
         return study.conclude({"comparison": rows}, draw)

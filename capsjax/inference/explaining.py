@@ -43,8 +43,8 @@ def spread_over(places: Places, amounts: Array, size: tuple[int, ...]) -> Array:
 
     rows, columns = along(1, size[0]), along(0, size[1])
     shares = jnp.einsum("np,nph,npw->nhw", amounts.astype(jnp.float32), rows, columns)
-    shares = jnp.maximum(shares, 0)
-    return shares / (shares.sum((1, 2), keepdims=True) + 1e-30)
+    shares = jnp.maximum(shares, 1e-25)  # so that it is even if no place spoke for the class
+    return shares / shares.sum((1, 2), keepdims=True)
 
 
 def can_explain(model: nn.Module, variables: Any, shape: tuple[int, ...]) -> bool:

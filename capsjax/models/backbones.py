@@ -129,7 +129,7 @@ def read_tensors(backbone: Backbone, place: str | None, offline: bool) -> dict[s
         return load(path.read_bytes())
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise CapsjaxError(
-            f"Cannot read the backbone's weights from {path}: {error}.\n--backbone_weights takes "
+            f"Cannot read the weights in {path}: {error}.\n--backbone_weights takes "
             f"the {_FILE} of {backbone.repository}, or its folder."
         ) from error
 
