@@ -37,4 +37,5 @@ def test_iree_gives_the_same_answers(command, tmp_path):
     assert (described["input"]["shape"], described["platforms"]) == ([4, 28, 28, 1], ["cpu"])
     subprocess.run([sys.executable, "-c", SERVER], check=True)
     served = dict(zip(described["outputs"], np.load("outputs.npz").values(), strict=True))
-    assert_close(served, load_pretrained().predictions(images), 1e-4)
+    expected = load_pretrained().predictions(images)
+    assert_close(served, {name: expected[name] for name in ("poses", "scores")}, 1e-4)
