@@ -52,7 +52,8 @@ def find_parts(image: Array, side: float, floor: Array | float = 0.0) -> Parts:
     One has weight only if its slope is above the image's mean, and above `floor`.
     """
     right, down = _slopes(image, side)
-    slopes = jnp.maximum(jnp.hypot(right, down) - jnp.maximum(mean_slope(image, side), floor), 0)
+    slopes = jnp.hypot(right, down)
+    slopes = jnp.maximum(slopes - jnp.maximum(slopes.mean(), floor), 0)
     weights = slopes**2 / (slopes**2 + (_HALF_WEIGHT * slopes.max() + _FLAT) ** 2)
     lattice = (_lattice(x, side) for x in image.shape[:2])
     sizes, y, x = np.meshgrid(np.log(_SIZES, dtype=np.float32), *lattice, indexing="ij")

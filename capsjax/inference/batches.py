@@ -89,6 +89,8 @@ def in_batches(
         if len(batch) < size:
             batch = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
         parts.append(function(batch))
+    if len(parts) == 1:
+        return jax.tree.map(lambda rows: np.array(rows)[: len(stored)], parts[0])
     return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(stored)], *parts)
 
 

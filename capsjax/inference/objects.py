@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -46,8 +47,21 @@ class Search(Config):
     most: int = option(MOST, "The limit on its objects.", at_least=1, at_most=1000)
     side: float | None = option(None, "Its pixels that a training image would span.", above=0)
 
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From a caller's values, where None means the default."""
+        return cls(**cls().converted({k: x for k, x in given.items() if x is not None}))
 
-def for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
+
+def finder(
+    model: Any, variables: Any, input: Input, classes: np.ndarray, search: Search
+) -> Callable[[np.ndarray], list[Found]]:
+    """The objects of a scene that `input` has read at its own size."""
+    model = _for_scenes(model, input, search.side)
+    return functools.partial(_objects_in, model, variables, input, classes, search)
+
+
+def _for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
     """The model with parts that suit scenes in which a training image would span `side` pixels."""
     if input.scale.standardize:
         raise CapsjaxError(
@@ -64,7 +78,7 @@ def for_scenes(model: Any, input: Input, side: float | None) -> nn.Module:
     return model.clone(part_size=model.part_size * (side or own) / own)
 
 
-def objects_in(
+def _objects_in(
     model: nn.Module,
     variables: Any,
     input: Input,
@@ -87,9 +101,8 @@ def objects_in(
         np.exp(found[:, 4]),
     )
     each = map(Found, *(np.asarray(column).tolist() for column in columns))
-    return sorted((x for x in each if x.score > search.threshold), key=lambda x: -x.score)[
-        : search.most
-    ]
+    passing = (x for x in each if x.score > search.threshold)
+    return sorted(passing, key=lambda x: -x.score)[: search.most]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

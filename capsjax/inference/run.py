@@ -135,11 +135,11 @@ class Run:
         if self.reference and "familiarity" in found:
             self.reference.warn_if_unlike(found["familiarity"])
         answer = self._answers(found)
-        if names is not None and isinstance(answer, Prediction):
+        if names is None:
+            return answer
+        if isinstance(answer, Prediction):
             answer.paths = names
-        return (
-            answer | {"paths": names} if names is not None and isinstance(answer, dict) else answer
-        )
+        return answer | {"paths": names} if isinstance(answer, dict) else answer
 
     @called_from("python")
     def explain(self, data: Any) -> np.ndarray:
@@ -228,11 +228,10 @@ class Run:
             raise CapsjaxError(
                 "Only a classifier that was trained with --model=equivariant can find objects."
             )
-        given = {"threshold": threshold, "most": most, "side": side}
-        search = Search(**Search().converted({k: x for k, x in given.items() if x is not None}))
-        model = objects.for_scenes(self.model, self.input, search.side)
-        known = model, self._device_variables, self.scene_input, self.classes, search
-        return functools.partial(objects.objects_in, *known)
+        search = Search.of(threshold=threshold, most=most, side=side)
+        return objects.finder(
+            self.model, self._device_variables, self.scene_input, self.classes, search
+        )
 
     @functools.cached_property
     def scene_input(self) -> Input:

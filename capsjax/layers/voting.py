@@ -56,11 +56,11 @@ class VotingLayer(nn.Module):
         if self.is_mutable_collection("intermediates"):
             trace = router.trace(votes.array(), **context)
             self.sow("intermediates", "trace", trace)
-            # How far each vote pushed its output along the direction that it has.
-            given = trace.couplings[-1] * votes.agree(trace.poses[-1])
             if not router.sums_votes and context.get("activations") is not None:
-                given = trace.couplings[-1] * context["activations"][..., None]
-            self.sow("intermediates", "given", given)
+                pushes = context["activations"][..., None]
+            else:  # how far each vote pushed its output along the direction that it has
+                pushes = votes.agree(trace.poses[-1])
+            self.sow("intermediates", "given", trace.couplings[-1] * pushes)
 
     def _route(self, router: Router, votes: Votes, **context: Any) -> Routed:
         self._record(router, votes, **context)

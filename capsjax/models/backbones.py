@@ -109,6 +109,12 @@ class ResNet(nn.Module):
         return features
 
 
+def check_pictures(sides: list[int], channels: int) -> None:
+    """Refuses signals, and channels that are no colours."""
+    if channels not in (1, 3) or min(sides) == 1:
+        raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
+
+
 def normalised(images: Array) -> Array:
     """Colours `[N, H, W, 3]`, valued 0 to 1, as the weights were trained to see them."""
     return (images - jnp.array(_MEAN, ndmin=4)) / jnp.array(_DEVIATION, ndmin=4)

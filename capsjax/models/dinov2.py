@@ -73,8 +73,7 @@ class _OnTokens(nn.Module):
     def encode(self, images: Array) -> Array:
         """Pixels valued 0 to 1, to `[N, 1, 17, D]`: a summary, and the means of 4×4 regions."""
         count, *sides, channels = images.shape
-        if channels not in (1, 3) or min(sides) == 1:
-            raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
+        backbones.check_pictures(sides, channels)
         if self.is_initializing():
             return jnp.zeros((count, 1, 1 + _GRID**2, WIDTH))
         if FROZEN not in self.variables:

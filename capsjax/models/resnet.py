@@ -72,8 +72,7 @@ class _Pretrained(nn.Module):
     def _features(self, images: Array, training: bool) -> Array:
         """A small image is enlarged first, as ImageNet's objects fill over a hundred pixels."""
         count, *sides, channels = images.shape
-        if channels not in (1, 3) or min(sides) == 1:
-            raise CapsjaxError("--backbone takes grey or colour images, and these are neither.")
+        backbones.check_pictures(sides, channels)
         as_in_imagenet = self.backbone_preprocessing == "imagenet"
         if (zoom := self.backbone_side / max(sides)) > 1:
             sides = [round(zoom * side) for side in sides]
