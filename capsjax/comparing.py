@@ -13,7 +13,7 @@ from capsjax.console import say
 from capsjax.errors import CapsjaxError, import_extra
 from capsjax.inference import Run
 from capsjax.recipe import Recipe
-from capsjax.stages import reporting
+from capsjax.stages import examining, reporting
 from capsjax.stages.calling import as_for_flags, requested
 from capsjax.stages.design import Design
 from capsjax.stages.planning import Plan
@@ -111,6 +111,7 @@ def compare_request(
         named = renamed(result, "test_", design.first.task.prefix) | reporting.kept_warnings()
         description = design.whole.description(**design.details)
         parallel.from_leader(lambda: directory.write_config(description))
+        reporting.write_cases(directory, pools[0].cases())
         draw = functools.partial(_draw, pools, design.first)
         reporting.report(design.whole, directory, named, draw)
         parallel.from_leader(lambda: directory.write_result(named))
@@ -125,7 +126,7 @@ def compare_request(
 
 def _result(design: Design, pools: list[Pool]) -> dict[str, Any]:
     own, first = pools[0], pools[0].members[0].result
-    result = own.result() | {x: first[x] for x in first.keys() & {"pretrained", "calibration"}}
+    result = own.result() | {**examining.findings(own.cases(), "test_")}
     result |= {"folds": len(design.folds), "seeds": len(design.seeds)}
     notes = [*first.get("notes", ())]
     if len(own.members) > 1:
@@ -146,7 +147,8 @@ def _result(design: Design, pools: list[Pool]) -> dict[str, Any]:
 
 
 def _row(pool: Pool, first: Pool) -> dict[str, Any]:
-    row = {k: x for k, x in pool.result().items() if not isinstance(x, list) or "interval" in k}
+    figures = pool.result().items()
+    row = {k: x for k, x in figures if not isinstance(x, list | dict) or "interval" in k}
     row |= {"folds": len(pool.by_fold), "seeds": len(pool.by_fold[0])}
     if pool is not first:
         row |= {k: x for k, x in compared(pool, first).items() if k.startswith("difference_")}
@@ -163,4 +165,6 @@ def _draw(pools: list[Pool], first: Plan, gallery: Gallery) -> None:
     if draw_pooled := figures_of_task(run.details["task"], pooled=True):
         draw_pooled(gallery, run, own.predictions())
     else:
-        reporting.drawing(run, first.dataset.test, own.members[0].scored)(gallery)
+        reporting.drawing(run, first.dataset.test, own.members[0].scored, own.members[0].cases)(
+            gallery
+        )

@@ -91,3 +91,14 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     ('1 device', '2,000 classes')
     """
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    """A length of time, roughly.
+
+    >>> duration(42), duration(600), duration(9000)
+    ('42 seconds', '10 minutes', '2.5 hours')
+    """
+    if seconds < 90:
+        return counted(round(seconds), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"

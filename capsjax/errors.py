@@ -16,7 +16,6 @@ EXTRAS = {
     "flatbuffers": "export",
     "fsspec": "cloud",
     "gcsfs": "cloud",
-    "huggingface_hub": "backbones",
     "imagecodecs": "tiff",
     "nibabel": "medical",
     "openpyxl": "tables",
@@ -24,12 +23,12 @@ EXTRAS = {
     "pillow_heif": "heif",
     "pyarrow": "tables",
     "pydicom": "medical",
-    "safetensors": "backbones",
     "sentencepiece": "text",
     "SimpleITK": "medical",
     "sklearn": "sklearn",
     "tensorboardX": "tensorboard",
     "tifffile": "tiff",
+    "tokenizers": "text",
 }
 """The extra that brings each optional package, by the name under which that is imported."""
 
@@ -41,7 +40,7 @@ def import_extra(module: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         name = {"sklearn": "scikit-learn"}.get(package, package)
-        raise MissingExtra(
-            f"{purpose} needs {name}. Run `pip install {name}`, or install capsjax with its "
-            f"extra: pip install '.[{EXTRAS[package]}]'."
-        ) from error
+        remedy = f"Run `pip install {name}`"
+        if package in EXTRAS:
+            remedy += f", or install capsjax with its extra: pip install '.[{EXTRAS[package]}]'"
+        raise MissingExtra(f"{purpose} needs {name}. {remedy}.") from error

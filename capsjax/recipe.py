@@ -1,25 +1,22 @@
-"""Every setting of a run, and the choice of them for given data."""
+"""Every setting of a run."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from capsjax.config import Config, Settings, option
 from capsjax.data import AugmentationConfig, DataConfig
 from capsjax.data.own import OwnDataConfig
-from capsjax.errors import CapsjaxError
-from capsjax.inputs import INPUTS, ImageInput
+from capsjax.inputs import INPUTS
 from capsjax.models import MODELS, ModelSpec, NetworkConfig
-from capsjax.models.network import Weights
+from capsjax.models.backbones import Weights
 from capsjax.registry import Choosing
-from capsjax.tasks import TASKS, ClassificationTask, LossConfig
-from capsjax.tasks.preparing import OwnData
+from capsjax.tasks import TASKS, LossConfig
 from capsjax.training import TrainingConfig
 
 _SCHEDULE = {"batch_size": 64, "learning_rate": 2e-3, "warmup_steps": 30}
-PRESETS = {"quick": _SCHEDULE, "best": _SCHEDULE}
-"""What sets `best` apart depends on the data, so `best_for` adds it."""
+PRESETS = {"best": _SCHEDULE, "quick": _SCHEDULE | {"minutes": 1.0, "eval_examples": 500}}
+"""All that depends on the data is in `capsjax.stages.rules`."""
 MUON: dict[str, Any] = {
     "muon": True,
     "learning_rate": 8e-3,
@@ -27,9 +24,6 @@ MUON: dict[str, Any] = {
     "warmup_steps": 200,
 }
 
-_EPOCHS, _FEWEST_STEPS = 10, 400
-_FEWEST_STEPS_BETWEEN_VALIDATIONS, _MOST = 50, 2000
-_BEST_EPOCHS, _FEWEST_BEST_STEPS, _FEWEST_EXAMPLES_FOR_WIDE = 30, 2000, 10_000
 _OF_SOME_TASKS = {*LossConfig().to_dict(), "class_weights", "multi_label"}
 
 
@@ -41,11 +35,20 @@ class OutputConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True)
+class BudgetConfig(Config):
+    """The time that a run may take."""
+
+    minutes: float | None = option(
+        None, "Choose the steps so that all before the test takes this long.", above=0, at_most=1e6
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class FittingConfig(Config):
     """Unequal classes, and starting from another run."""
 
     class_weights: str | None = option(
-        None, "'balanced', or a weight for some classes, such as cat=3,dog=0.5."
+        None, "equal, softened, balanced, or a weight for some classes, such as cat=3,dog=0.5."
     )
     init_from: str | None = option(
         None,
@@ -89,10 +92,11 @@ class ClassifierConfig(Config):
 
     COMMON: ClassVar[tuple[str, ...]] = (
         *("dataset", "data_dir", "model", "routing", "routing_iters", "reconstruction"),
-        *("steps", "epochs", "batch_size", "learning_rate", "seed", "seeds", "baseline"),
+        *("steps", "epochs", "minutes", "batch_size", "learning_rate", "seed", "seeds", "baseline"),
     )
     network: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
+    budget: BudgetConfig = dataclasses.field(default_factory=BudgetConfig)
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     augmentation: AugmentationConfig = dataclasses.field(default_factory=AugmentationConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
@@ -111,12 +115,16 @@ class ClassifierConfig(Config):
         spec = MODELS.spec(network.model) if network.model in MODELS else ModelSpec()
         if spec.weights and spec.weights(self.to_dict()).normalises:
             ignored["standardize"] = "a backbone, which has its own normalisation"
-        if spec.weights and spec.weights(self.to_dict()).is_outside:
-            frozen = f"--model={network.model}, which looks at each image once"
-            ignored |= dict.fromkeys(AugmentationConfig().to_dict(), frozen)
+        if spec.weights and 1 in spec.axes:
+            ignored["vocabulary"] = "a backbone, which has its own tokens"
         if spec.has_logits or not spec.has_capsules:
-            of_capsules = LossConfig().to_dict().keys() - {"reconstruction_weight"}
+            of_capsules = LossConfig().to_dict().keys() - {
+                "reconstruction_weight",
+                "label_smoothing",
+            }
             ignored |= dict.fromkeys(of_capsules, f"--model={network.model}")
+        elif self.loss.class_loss != "softmax":
+            ignored["label_smoothing"] = f"--model={network.model}"
         return ignored
 
     def ignored_by_all(self, variants: Iterable[Settings]) -> dict[str, str]:
@@ -135,7 +143,7 @@ class Recipe(ClassifierConfig):
 
     COMMON: ClassVar[tuple[str, ...]] = (
         *("data_dir", "labels", "label_column", "group_column", "task", "model", "backbone"),
-        *("image_size", "steps", "epochs", "learning_rate", "folds", "baseline"),
+        *("image_size", "steps", "epochs", "minutes", "learning_rate", "folds", "baseline"),
     )
     data: OwnDataConfig = dataclasses.field(default_factory=OwnDataConfig)
     fitting: FittingConfig = dataclasses.field(default_factory=FittingConfig)
@@ -162,49 +170,3 @@ class Recipe(ClassifierConfig):
         if task and task in TASKS and TASKS[task].is_dense:
             ignored["resize"] = f"--task={task}"
         return ignored | dict.fromkeys(unread, f"--task={task}")
-
-
-def sized_for(recipe: Recipe, data: OwnData, given: Settings) -> dict[str, Any]:
-    """The network's sizes and the schedule that suit the data, beside the settings `given`."""
-    fit = MODELS.spec(recipe.network.model).fit
-    chosen = dict(
-        fit(
-            data.input.scale.input_shape, data.kind.capsules, {**data.kind.data_settings(), **given}
-        )
-    )
-    epoch = math.ceil(len(data.dataset.train) / recipe.training.batch_size)
-    chosen["steps"] = max(chosen.pop("epochs", _EPOCHS) * epoch, chosen.get("steps", _FEWEST_STEPS))
-    between = chosen.get("checkpoint_every", _FEWEST_STEPS_BETWEEN_VALIDATIONS)
-    chosen["checkpoint_every"] = min(max(epoch, between), _MOST)
-    return chosen | {**data.kind.data_settings(), **data.input.shape_settings()}
-
-
-def best_for(recipe: Recipe, data: OwnData, given: Settings) -> dict[str, Any]:
-    """What `--preset=best` adds. Its shifts and erasing could falsify targets besides classes."""
-    model = recipe.network.model
-    model = "deep" if model == NetworkConfig.model and "model" not in given else model
-    is_suited = isinstance(data.input, ImageInput) and isinstance(data.kind, ClassificationTask)
-    if not is_suited or model not in ("deep", "deep_cnn"):
-        raise CapsjaxError(
-            "--preset=best is a recipe for classifying images with --model=deep. Leave it out here."
-        )
-    shape, examples = data.input.scale.input_shape, len(data.dataset.train)
-    batch_size = given.get("batch_size", _SCHEDULE["batch_size"])
-    return {"model": model, **_best_for_images(shape, examples, batch_size)}
-
-
-def _best_for_images(shape: Sequence[int], examples: int, batch_size: int) -> dict[str, Any]:
-    """It never mirrors, as that changes a letter.
-
-    >>> chosen = _best_for_images((32, 32, 3), 45_000, 64)
-    >>> chosen["width"], chosen["shift"], chosen["steps"]
-    (48, 4, 21120)
-    """
-    side = min(shape[:2])
-    return MUON | {
-        "width": 48 if examples >= _FEWEST_EXAMPLES_FOR_WIDE else 24,
-        "shift": side // 8,
-        "erase": side // 4,
-        "batch_size": batch_size,
-        "steps": max(_BEST_EPOCHS * math.ceil(examples / batch_size), _FEWEST_BEST_STEPS),
-    }

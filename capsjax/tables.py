@@ -1,5 +1,8 @@
-"""Values and rows as people read them, on a terminal or in a report."""
+"""Values and rows as people read them, on a terminal, in a report or in a spreadsheet."""
 
+import csv
+import io
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -74,3 +77,23 @@ def as_table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(
         "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
     )
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Rows as a file for a spreadsheet."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    writer.writerow(map(_cell, titles))
+    writer.writerows([_cell(row.get(title, "")) for title in titles] for row in rows)
+    return text.getvalue().encode(errors="surrogateescape")
+
+
+def _cell(value: str | float) -> str:
+    """A spreadsheet would run a name that starts like a formula, but not after an apostrophe."""
+    if not isinstance(value, str):
+        return (
+            "" if math.isnan(value) else f"{value:.{15 if isinstance(value, Amount | int) else 7}g}"
+        )
+    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-[0-9]+", value)
+    return f"'{value}" if is_formula else value

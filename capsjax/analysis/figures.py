@@ -24,11 +24,14 @@ def draw_classifier(gallery: Gallery, run: Run, test: Examples, predictions: Pre
     draw_outcomes(gallery, run, {"scores": scores, "targets": labels})
     if labels.ndim > 1:  # several labels an image: there is no one true class to show
         return
-    _draw_mistakes(gallery, run, test, labels, scores)
+    files = predictions.get("file", ())
+    _draw_mistakes(gallery, run, test, labels, scores, files)
     _, firsts = np.unique(labels, return_index=True)
     chosen = firsts[:_SHOWN]
     images = test.batch(chosen)["image"]
-    names = [run.class_names[label] for label in labels[chosen]]
+    names = [
+        plots.plain(run.class_names[labels[k]], 12) + plots.file_label(files, k, 12) for k in chosen
+    ]
     if run.has_decoder:
         _draw_decoder(gallery, run, images, names)
     if isinstance(run.input, ImageInput) and can_explain(
@@ -60,9 +63,7 @@ def _draw_decoder(gallery: Gallery, run: Run, images: np.ndarray, names: list[st
     rows = [probes.as_seen(run, images), probes.reconstructions(run, images)]
     gallery.add(
         "reconstructions",
-        plots.image_grid(
-            rows, ["input", "redrawn"], [plots.plain(name, 12) for name in names], input=run.input
-        ),
+        plots.image_grid(rows, ["input", "redrawn"], names, input=run.input),
         "The first test image of each class, and the decoder's drawing of the longest capsule.",
     )
     grid = probes.perturbations(run, images[len(images) // 2])
@@ -81,14 +82,19 @@ def _draw_explanations(gallery: Gallery, run: Run, images: np.ndarray, names: li
     rows = [seen, highlighted(seen, run.explanations(images))]
     gallery.add(
         "explanations",
-        plots.image_grid(rows, ["input", "evidence"], [plots.plain(name, 12) for name in names]),
+        plots.image_grid(rows, ["input", "evidence"], names),
         "The first test image of each class, and in orange the places whose votes gave most to the "
         "predicted class.",
     )
 
 
 def _draw_mistakes(
-    gallery: Gallery, run: Run, test: Examples, labels: np.ndarray, scores: np.ndarray
+    gallery: Gallery,
+    run: Run,
+    test: Examples,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    files: list[str],
 ) -> None:
     predicted = scores.argmax(-1)
     worst = probes.worst_mistakes(labels, scores)[: 2 * _SHOWN]
@@ -98,7 +104,7 @@ def _draw_mistakes(
     names = [plots.plain(name, 10) for name in run.class_names]
     titles = [
         f"{names[labels[k]]} ({scores[k, labels[k]]:.2f})\n"
-        f"→ {names[predicted[k]]} ({scores[k].max():.2f})"
+        f"→ {names[predicted[k]]} ({scores[k].max():.2f}){plots.file_label(files, k)}"
         for k in worst
     ]
     across = round(_SHOWN / max(run.input.aspect(images[0].shape), 1))
@@ -108,7 +114,7 @@ def _draw_mistakes(
         plots.image_grid(
             [images[x] for x in rows], titles=[titles[x] for x in rows], cell=1.15, input=run.input
         ),
-        "The worst mistakes: the true class with its score, and the class that won with its own.",
+        "The worst mistakes: the true class and the one that won, with their scores, and the file.",
     )
 
 

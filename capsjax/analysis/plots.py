@@ -37,6 +37,14 @@ def plain(text: str, width: int = 18) -> str:
     return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
 
 
+def file_label(files: Sequence[str], index: int, width: int = 16) -> str:
+    """A line more for the title of a picture: the end of its file's name, if that is known."""
+    if not files:
+        return ""
+    name = printable(files[index].rpartition("/")[2])
+    return "\n" + plain(name if len(name) <= width else "…" + name[1 - width :], width)
+
+
 def image_grid(
     images: Any,
     row_labels: Sequence[str] = (),

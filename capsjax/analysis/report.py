@@ -11,7 +11,7 @@ import jinja2
 from capsjax.analysis import plots
 from capsjax.analysis.cards import cards_of
 from capsjax.analysis.gallery import Gallery, png
-from capsjax.storage.directory import RunDirectory
+from capsjax.storage.directory import CASES, RunDirectory
 from capsjax.storage.files import write_file
 from capsjax.storage.logs import read_metrics
 from capsjax.tables import shown, titled
@@ -37,6 +37,7 @@ def write_report(directory: RunDirectory, result: Mapping[str, Any] | None = Non
         numbers={name: x for name, x in result.items() if not isinstance(x, list | dict)},
         tables={name: rows for name, rows in result.items() if _is_table(rows)},
         figures=figures,
+        has_cases=(directory.path / CASES).exists(),
     )
     write_file(directory.path / "report.html", page)
 

@@ -8,9 +8,9 @@ import numpy as np
 from capsjax.data import Examples, labels_of
 from capsjax.inference import Run
 from capsjax.inputs import TextInput
-from capsjax.inputs.text import UNKNOWN
+from capsjax.inputs.vocabularies import UNKNOWN
 
-_TEXTS_OF_A_CLASS, _MOST_CLASSES, _MOST_WORDS_OF_A_TEXT, _SHOWN = 8, 100, 40, 6
+_TEXTS_OF_A_CLASS, _MOST_TEXTS, _MOST_CLASSES, _MOST_WORDS_OF_A_TEXT, _SHOWN = 8, 240, 100, 40, 6
 
 
 def apply_to(run: Run) -> bool:
@@ -22,9 +22,12 @@ def words_of_each_class(run: Run, examples: Examples) -> list[dict[str, Any]]:
     """For a few of each class's texts, the words whose hiding lowers its score most."""
     input, labels, rows = run.input, labels_of(examples), []
     assert isinstance(input, TextInput)
-    for label, name in enumerate(run.class_names[: min(_MOST_CLASSES, run.task.capsules)]):
+    names = run.class_names[: min(_MOST_CLASSES, run.task.capsules)]
+    for label, name in enumerate(names):
         members = np.flatnonzero(labels[:, label] > 0 if labels.ndim > 1 else labels == label)
-        texts = examples.batch(members[:_TEXTS_OF_A_CLASS])["image"]
+        texts = examples.batch(members[: min(_TEXTS_OF_A_CLASS, _MOST_TEXTS // len(names))])[
+            "image"
+        ]
         losses: dict[str, float] = collections.defaultdict(float)
         for tokens in texts:
             words = input.words(tokens)[:_MOST_WORDS_OF_A_TEXT]

@@ -9,7 +9,7 @@ from capsjax.cli import flags
 from capsjax.cli.process import ProcessConfig, prepare, reporting_errors, run_plugin
 from capsjax.config import Config, option
 from capsjax.console import keeping_warnings
-from capsjax.stages.request import DEFAULT_PRESET, Study
+from capsjax.stages.request import Study
 from capsjax.storage.files import is_remote
 
 
@@ -17,7 +17,9 @@ from capsjax.storage.files import is_remote
 class _Launch(Config):
     """The run."""
 
-    preset: str = option(DEFAULT_PRESET, "The settings to start from. Any flag overrides them.")
+    preset: str = option(
+        Study.default_preset, "The settings to start from. Any flag overrides them."
+    )
     workdir: str | None = option(
         None,
         "The run directory, or an address such as gs://. A run that is there is resumed, "
@@ -29,7 +31,7 @@ def main(study: Study, arguments: Sequence[str] | None = None) -> None:
     """Runs `study` as the flags in `arguments` say. By default they are the command line's."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     named = [x.removeprefix("--preset=") for x in arguments if x.startswith("--preset=")]
-    preset = named[-1] if named else _Launch.preset
+    preset = named[-1] if named else study.default_preset
     program = study.program or f"python -m experiments.{study.name}"
     usage = (
         f"{study.summary}\n\nUsage: {program} [flags]\n"

@@ -1,8 +1,6 @@
 """`capsjax predict` and `capsjax evaluate`: a run's answers, as a table or in a file."""
 
-import csv
 import dataclasses
-import io
 import json
 import os
 import re
@@ -28,12 +26,11 @@ from capsjax.inference.splits import CHOICES
 from capsjax.inputs import ImageInput
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs, is_stream
-from capsjax.tables import Amount, as_table
+from capsjax.tables import as_csv, as_table
 from capsjax.tasks import Predictions, SegmentationTask, TaskKind
-from capsjax.tasks.classification import THRESHOLD
 from capsjax.tasks.wording import headline_table, in_brief
 
-_THRESHOLD = f"Predict every class that scores above this. For a multi-label run, {THRESHOLD}."
+_THRESHOLD = "Predict every class that scores above this. A multi-label run has its own."
 _SMALLEST_PICTURE = 224
 OVERWRITE = "Replace the output even if this command did not write it, or it has been edited."
 
@@ -204,7 +201,7 @@ def _predict_masks(
             rows.append(_row(name, {**written, **_cells(task, predictions, 0)}))
     finally:
         if rows:
-            outputs.write({folder.table: _as_csv(folder.with_earlier(rows))})
+            outputs.write({folder.table: as_csv(folder.with_earlier(rows))})
     _warn_if_unlike(run, rows)
     say(f"Wrote {counted(len(rows), 'mask')} to {folder.folder}, and their sizes to {folder.table}")
 
@@ -224,7 +221,7 @@ def _warn_if_unlike(run: Run, rows: list[dict[str, Any]]) -> None:
 def _give(rows: list[dict[str, Any]], noun: str, config: PredictConfig, outputs: Outputs) -> None:
     if not config.output:
         return say(as_table(rows))
-    outputs.write({config.output: _as_csv(rows)})
+    outputs.write({config.output: as_csv(rows)})
     if not is_stream(as_path(config.output)):
         say(f"Wrote {counted(len(rows), noun)} to {config.output}")
 
@@ -289,20 +286,3 @@ def _named(
 def _enlarged_png(picture: np.ndarray) -> tuple[str, bytes]:
     times = max(_SMALLEST_PICTURE // max(picture.shape[:2]), 1)
     return ImageInput.as_file(picture.repeat(times, 0).repeat(times, 1))
-
-
-def _as_csv(rows: list[dict[str, Any]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    titles = list(dict.fromkeys(title for row in rows for title in row))
-    writer.writerow(map(_cell, titles))
-    writer.writerows([_cell(row.get(title, "")) for title in titles] for row in rows)
-    return text.getvalue().encode(errors="surrogateescape")
-
-
-def _cell(value: str | float) -> str:
-    """A spreadsheet would run a name that starts like a formula, but not after an apostrophe."""
-    if not isinstance(value, str):
-        return f"{value:.{15 if isinstance(value, Amount | int) else 7}g}"
-    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-[0-9]+", value)
-    return f"'{value}" if is_formula else value

@@ -1,4 +1,4 @@
-"""Trains a model on your own data, with a network sized to fit them."""
+"""Trains a model on your own data, with the recipe that suits them."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ from capsjax.stages.request import OWN_DATA
 
 STUDY = dataclasses.replace(
     OWN_DATA,
-    summary=f"{__doc__}\nThe network's sizes and the run's length are chosen from the data.\n"
-    "--preset=best classifies images with a deeper network, augmentation and a longer run.",
+    summary=f"{__doc__}\nThe backbone, the size, the length and the augmentation are chosen from "
+    "the data.\n--preset=quick is a first look in about a minute.",
     run=lambda request: dict(fit_request(request).result),
 )

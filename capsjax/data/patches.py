@@ -1,6 +1,7 @@
 """Examples of any size, cut into overlapping patches of one size."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from capsjax.data.examples import Batch
 
 IGNORED = 255
 """In a mask of class numbers, a pixel that counts for nothing."""
-_OVERLAP, _TRAINING_OVERLAP = 1 / 4, 3 / 4
+_OVERLAP, WINDOWS_OVERLAP, _TRAINING_OVERLAP = 1 / 4, 1 / 2, 3 / 4
 _MOST_REPEATS = 16
 Box = tuple[slice, ...]
 
@@ -57,18 +58,48 @@ def stitched(
     examples: Sequence[np.ndarray],
     size: Sequence[int],
     at_once: int,
-    label: Callable[[np.ndarray, Sequence[int]], np.ndarray],
+    score: Callable[[np.ndarray, Sequence[int]], np.ndarray],
 ) -> list[np.ndarray]:
-    """A class number for each pixel. `label` gets a few patches and their examples' indices."""
-    masks = [np.empty(example.shape[:-1], np.uint8) for example in examples]
-    remaining = ((k, tile) for k, mask in enumerate(masks) for tile in tiles(mask.shape, size))
-    while some := list(itertools.islice(remaining, at_once)):
-        labels = label(
-            np.stack([cut(examples[k], tile.box) for k, tile in some]), [k for k, _ in some]
-        )
-        for (k, tile), patch in zip(some, labels, strict=True):
-            masks[k][tile.own] = patch[tile.own_in_patch]
-    return masks
+    """A class number for each pixel. `score` gets a few patches and their examples' indices.
+
+    As in nnU-Net, the patches overlap by half, and their scores are added with Gaussian weights.
+    """
+    boxes = [[x.box for x in tiles(each.shape[:-1], size, WINDOWS_OVERLAP)] for each in examples]
+
+    def scored() -> Iterator[np.ndarray]:
+        remaining = ((k, box) for k, each in enumerate(boxes) for box in each)
+        while some := list(itertools.islice(remaining, at_once)):
+            yield from score(
+                np.stack([cut(examples[k], box) for k, box in some]), [k for k, _ in some]
+            )
+
+    scores, weights = scored(), window_weights(size)[..., None]
+    return [
+        _joined(example.shape[:-1], ((box, weights * next(scores)) for box in own))
+        for example, own in zip(examples, boxes, strict=True)
+    ]
+
+
+def window_weights(size: Sequence[int]) -> np.ndarray:
+    """A Gaussian around the patch's centre, whose deviation is an eighth of each side."""
+    bells = (np.exp(-32 * np.square((np.arange(n) + 0.5) / n - 0.5)) for n in size)
+    return functools.reduce(np.multiply.outer, bells).astype(np.float32)
+
+
+def _joined(sides: Sequence[int], windows: Iterator[tuple[Box, np.ndarray]]) -> np.ndarray:
+    """Windows come from the top down, so sums are held for only as many rows as one has."""
+    mask, sums, top = np.empty(sides, np.uint8), None, 0
+    for (rows, *others), scores in windows:
+        if sums is None:
+            across = map(max, sides[1:], scores.shape[1:])
+            sums = np.zeros((len(scores), *across, scores.shape[-1]), np.float32)
+        if done := rows.start - top:
+            mask[top : rows.start] = sums.argmax(-1)[:done, *map(slice, sides[1:])]
+            sums, top = np.concatenate([sums[done:], np.zeros_like(sums[:done])]), rows.start
+        sums[:, *others] += scores
+    assert sums is not None
+    mask[top:] = sums.argmax(-1)[: sides[0] - top, *map(slice, sides[1:])]
+    return mask
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +119,7 @@ class Patches:
 
     @classmethod
     def to_score(cls, cases: Sequence, masks: Sequence, size: Sequence[int]) -> Self:
-        """Those that `stitched` takes. Each pixel counts in exactly one."""
+        """Few that cover the cases. Each pixel counts in exactly one."""
         found = [(k, tile) for k, mask in enumerate(masks) for tile in tiles(mask.shape, size)]
         return cls(cases, masks, np.array([k for k, _ in found]), [tile for _, tile in found])
 

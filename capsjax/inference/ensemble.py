@@ -17,7 +17,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference.run import Run
 from capsjax.inference.splits import SplitReader, TestData
 from capsjax.models import Classification
-from capsjax.tasks import Predictions, TaskKind
+from capsjax.tasks import ClassificationTask, Predictions, TaskKind
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.uncertainty import Trials
 from capsjax.training.evaluation import FEATURES
@@ -66,7 +66,8 @@ class Ensemble(Run):
         say("These are the study's own data, so each model is scored alone, on its own fold.")
         split, by_seed = split or "test", dict[int, list]()
         for member in self.members:
-            own = {name: getattr(task, name) for name in vars(task).keys() & {"threshold"}}
+            asked: Any = getattr(task, "threshold", None)
+            own = {} if asked == getattr(self.task, "threshold", None) else {"threshold": asked}
             its_task = dataclasses.replace(member.task, settings=task.settings, **own)
             _, scored = member._scored(its_task, source, split, count)
             by_seed.setdefault(member.config["seed"], []).append(scored)
@@ -102,9 +103,8 @@ class Ensemble(Run):
     def _reader(self) -> SplitReader:
         return dataclasses.replace(super()._reader, tests_none_of_its_own=self._has_folds)
 
-    @functools.cached_property
-    def _calibration(self) -> Calibration:
-        return Calibration(*np.median([x._calibration for x in self.members], 0).tolist())
+    def _calibration(self, task: ClassificationTask) -> Calibration:
+        return Calibration(*np.median([x._calibration(task) for x in self.members], 0).tolist())
 
     @functools.cached_property
     def _device_variables(self) -> Any:

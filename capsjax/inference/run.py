@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from capsjax.data import Preprocessing
+from capsjax.data import Examples, Preprocessing
 from capsjax.data.own import SourceConfig
 from capsjax.data.readers.options import Options
 from capsjax.errors import CapsjaxError
-from capsjax.inference import objects, splits
+from capsjax.inference import objects, scoring, splits
 from capsjax.inference.batches import (
     BATCH_SIZE,
     Sizes,
@@ -60,7 +60,7 @@ from capsjax.tasks.preparing import data_or_place
 from capsjax.tasks.uncertainty import Scored, Trials
 from capsjax.training import TrainingConfig, parallel
 from capsjax.training.evaluation import FEATURES
-from capsjax.training.programs import Program, jitted
+from capsjax.training.programs import Program
 
 _MOST_PIXELS_AT_ONCE = 2**20
 _EXPLAINED_AT_ONCE = 16
@@ -101,7 +101,11 @@ class Run:
     def task(self) -> TaskKind:
         """What the model was trained to do."""
         facts = {"class_names": self.class_names, **self._kinds["task_facts"]}
-        return restored(TASKS, self._kinds["task"], self.config, settings=self.config, **facts)
+        facts |= self.result.get("tuned", {})
+        task = restored(TASKS, self._kinds["task"], self.config, settings=self.config, **facts)
+        if isinstance(task, ClassificationTask):
+            return dataclasses.replace(task, calibration=self._calibration(task))
+        return task
 
     @functools.cached_property
     def input(self) -> Input:
@@ -134,7 +138,7 @@ class Run:
         found = self.predictions(examples, sizes)
         if self.reference and "familiarity" in found:
             self.reference.warn_if_unlike(found["familiarity"])
-        answer = self._answers(found)
+        answer = self.task.answers(found)
         if names is None:
             return answer
         if isinstance(answer, Prediction):
@@ -177,7 +181,7 @@ class Run:
     ) -> Iterator[tuple[list[str], Any]]:
         """`predict` for files, folders and `.npz` arrays. It yields names and answers."""
         for names, examples in self.read_files(paths, skip_unreadable=skip_unreadable):
-            yield names, self._answers(self.predictions(examples, sizes_of(names)))
+            yield names, self.task.answers(self.predictions(examples, sizes_of(names)))
 
     def read_files(
         self,
@@ -202,8 +206,8 @@ class Run:
         Any `positions` are in the pixels of the `sizes` that the examples were resized from.
         """
         if isinstance(task := self.asked(), SegmentationTask):
-            return task.segmented(self.input, examples, self._forward)
-        found = self._forward(self.input.checked(np.asarray(examples)))
+            return task.segmented(self.input, examples, self._with_familiarity)
+        found = self._with_familiarity(self.input.checked(np.asarray(examples)))
         if "positions" in found and sizes and isinstance(self.input, ImageInput):
             found["positions"] = self.input.unresized(found["positions"], np.array(sizes))
         return task.answers(found) if isinstance(task, RegressionTask) else found
@@ -269,6 +273,17 @@ class Run:
             task = dataclasses.replace(task, settings={**task.settings, "ignore_labels": ignored})
         given, place = data_or_place(data, labels, groups)
         return self._evaluated(task, splits.TestData(source | place, given), split, eval_examples)
+
+    def scored(
+        self, examples: Examples, groups: np.ndarray | None = None, task: TaskKind | None = None
+    ) -> Scored:
+        """`evaluate`, for stored examples and in detail. `groups` numbers each one's group."""
+        learner = Learner(self.model, self.input, task or self.task)
+        return scoring.scored(learner, self.forward, examples, groups, self._batch_size)
+
+    def forward(self, stored: np.ndarray) -> Predictions:
+        """The task's `predictions` for stored examples or patches, unchecked."""
+        return _without_features(self._in_batches(stored))
 
     def save(self, path: str | os.PathLike) -> None:
         """Writes a copy of the run that `load` opens. It never replaces another run."""
@@ -372,29 +387,13 @@ class Run:
         split, decoded = self._reader.read(source, split, count)
         targets = task.targets(decoded.labelled)
         examples = examples_at(np.arange(len(targets)), "test", decoded, task, targets)
-        parts, size = [], self._batch_size
-        judge = jitted(Learner(self.model, self.input, task).program(Learner.judged))
-        for chunk in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-            batch = examples.batch(chunk)
-            parts.append(
-                jax.device_get(judge(_without_features(self._in_batches(batch["image"])), batch))
-            )
-        metrics, kept = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
         groups = np.unique(decoded.labelled.groups, return_inverse=True)[1]
-        return split, Scored.of(task, metrics, kept, groups if len(groups) else None)
+        return split, self.scored(examples, groups if len(groups) else None, task)
 
-    @functools.cached_property
-    def _answers(self) -> Callable[[Predictions], Any]:
-        task = self.task
-        if isinstance(task, ClassificationTask):
-            task = dataclasses.replace(task, calibration=self._calibration)
-        return task.answers
-
-    @functools.cached_property
-    def _calibration(self) -> Calibration:
+    def _calibration(self, task: ClassificationTask) -> Calibration:
         if learnt := self.result.get("calibration"):
             return Calibration(**learnt)
-        name, several = self.config.get("model", ""), getattr(self.task, "has_several", False)
+        name, several = self.config.get("model", ""), task.has_several
         spec = MODELS.spec(name) if name in MODELS else None
         are_lengths = spec and spec.has_capsules and not spec.has_logits and not several
         return Calibration(USUAL_SLOPE) if are_lengths else Calibration()
@@ -434,7 +433,7 @@ class Run:
             BATCH_SIZE, 1 << (max(_MOST_PIXELS_AT_ONCE // math.prod(shape), 1).bit_length() - 1)
         )
 
-    def _forward(self, stored: np.ndarray) -> Predictions:
+    def _with_familiarity(self, stored: np.ndarray) -> Predictions:
         found = self._in_batches(stored)
         known = (
             {"familiarity": self.reference.familiarity(found[FEATURES])} if self.reference else {}

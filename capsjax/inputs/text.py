@@ -1,9 +1,7 @@
 """Text in any script, stored as the numbers of its tokens, `[L]`, and padded with 0."""
 
-import base64
 import dataclasses
 import functools
-import io
 import re
 import textwrap
 import unicodedata
@@ -23,28 +21,33 @@ from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, Labelled
 from capsjax.data.own import OwnDataConfig
 from capsjax.data.tables.inline import BETWEEN_TEXTS
-from capsjax.errors import CapsjaxError, import_extra
+from capsjax.errors import CapsjaxError
+from capsjax.inputs import vocabularies
 from capsjax.inputs.base import INPUTS, Input, InputSpec
+from capsjax.inputs.vocabularies import PADDING, UNKNOWN
 from capsjax.registry import fact
 
-PADDING, UNKNOWN = 0, 1
 _LONGEST_DEFAULT, _SHORTEST, _MOST_PADDING = 256, 8, 4096
-# SentencePiece skips a long text, and before 0.2.3 a word of 65,536 letters aborts the process.
-_LONGEST_PASSAGE = 4096
 _TO_TOKENS = (
-    "Normalise a text by NFKC, fold its case, and join its words by single spaces. Encode it with "
-    "SentencePiece, whose model is `tokenizer` in base64. Cut it, or pad it with 0. Join the "
-    f"texts of several columns by '{BETWEEN_TEXTS}', and cut the longest of them first."
+    "Normalise a text by NFKC, fold its case, and join its words by single spaces. {} Cut it, or "
+    f"pad it with 0. Join the texts of several columns by '{BETWEEN_TEXTS}', and cut the longest "
+    "of them first."
+)
+_AS_LEARNT = "Encode it with SentencePiece, whose model is `tokenizer` in base64."
+_AS_PUBLISHED = (
+    "Encode it with the library `tokenizers`, without special tokens or padding, and add 2 to each "
+    "id. `tokenizer` is its tokenizer.json, compressed by zlib, in base64."
 )
 
 
 @INPUTS.register("text", InputSpec(overrides={"model": "text"}, suits=lambda shape: len(shape) < 2))
 @dataclasses.dataclass(frozen=True)
 class TextInput(Input):
-    """Text, cut into pieces of words by a SentencePiece model that the training split trains.
+    """Text, cut into pieces of words by a backbone's tokenizer or by one learnt in training.
 
     Attributes:
-        tokenizer: that model, in base64.
+        tokenizer: that tokenizer, in base64.
+        backbone: the name of the one that it belongs to, if any.
         cut_share: of the training texts, those that are longer than the model takes.
     """
 
@@ -57,6 +60,7 @@ class TextInput(Input):
         at_most=10**5,
     )
     tokenizer: str = fact("")
+    backbone: str = fact("")
     cut_share: float = fact(0.0)
 
     def open(self, path: epath.Path) -> Any:
@@ -105,7 +109,7 @@ class TextInput(Input):
         input = self
         if not self.tokenizer:
             input = dataclasses.replace(
-                self, tokenizer=_trained(texts[np.sort(train)], self.vocabulary)
+                self, tokenizer=vocabularies.trained(texts[np.sort(train)], self.vocabulary)
             )
         tokens = input._tokens(list(texts))
         lengths = np.array([len(tokens[k]) for k in train])
@@ -114,6 +118,7 @@ class TextInput(Input):
         stored = input._padded(texts, tokens, self.text_length or usual)
         facts = {
             "tokenizer": input.tokenizer,
+            "backbone": self.backbone,
             "cut_share": np.mean(lengths > stored.shape[1]).item(),
         }
         return Decoded(
@@ -133,13 +138,17 @@ class TextInput(Input):
         )
 
     def shape_settings(self) -> Settings:
-        return {"text_length": self.scale.image_shape[0], "tokens": self._model.vocab_size()}
+        kind = (
+            {"backbone": self.backbone} if self.backbone else {"tokens": self._model.vocab_size()}
+        )
+        return {"text_length": self.scale.image_shape[0], **kind}
 
     def seen(self, stored: Array) -> Array:
         return stored
 
     def export_notes(self) -> dict[str, Any]:
-        return {"texts": _TO_TOKENS, "tokenizer": self.tokenizer}
+        how = _AS_PUBLISHED if self.backbone else _AS_LEARNT
+        return {"texts": _TO_TOKENS.format(how), "tokenizer": self.tokenizer}
 
     def words(self, tokens: np.ndarray) -> list[tuple[str, list[int]]]:
         """The words of one stored text, each with the places of its tokens.
@@ -165,8 +174,7 @@ class TextInput(Input):
 
     @functools.cached_property
     def _model(self) -> Any:
-        sentencepiece = import_extra("sentencepiece", "Text")
-        return sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(self.tokenizer))
+        return (vocabularies.Published if self.backbone else vocabularies.learnt)(self.tokenizer)
 
     def _tokens(self, texts: list[str]) -> list[list[int]]:
         return self._model.encode([_normalised(text) for text in texts])
@@ -207,33 +215,3 @@ def _normalised(text: str) -> str:
 
 def _is_spaced_letter(character: str) -> bool:
     return character.isalnum() and unicodedata.east_asian_width(character) != "W"
-
-
-def _trained(texts: Sequence[str], vocabulary: int) -> str:
-    """Byte-pair encoding, which gives the same model on every machine."""
-    sentencepiece = import_extra("sentencepiece", "Text")
-    if not (letters := {letter for text in texts for letter in text}):
-        raise CapsjaxError("Every training text is empty.")
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=(passage for text in texts for passage in _passages(text)),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=max(vocabulary, len(letters) + 16),
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        max_sentence_length=4 * _LONGEST_PASSAGE,  # in bytes
-        pad_id=PADDING,
-        unk_id=UNKNOWN,
-        bos_id=-1,
-        eos_id=-1,
-        num_threads=1,
-        minloglevel=2,
-    )
-    return base64.b64encode(model.getvalue()).decode()
-
-
-def _passages(text: str) -> list[str]:
-    """A normalised text in short parts, which end at spaces where it has any."""
-    return re.findall(rf"(?=\S).{{1,{_LONGEST_PASSAGE}}}(?= |$)|\S{{{_LONGEST_PASSAGE}}}", text)

@@ -19,6 +19,7 @@ from capsjax.data.formats.parts import Channels, paths_of
 from capsjax.data.formats.raw import spare_bytes
 from capsjax.data.labelled import Files, FileType, Labelled
 from capsjax.data.own import OwnDataConfig
+from capsjax.data.patches import IGNORED, Patches
 from capsjax.data.scans import alignment, grids, volumes
 from capsjax.data.scans.spacing import Scan, Spacing, in_words
 from capsjax.errors import CapsjaxError
@@ -30,6 +31,8 @@ _MEASURED = 64
 _BLACK_AND_WHITE = (0.005, 0.995)
 # Scans in physical units differ far less than this in their ranges.
 _MOST_SHARED_RATIO = 3
+# In Hounsfield units. Scanners pad their field with values below that of air.
+_AIR, _NARROWEST_WINDOW = (-4096, -900), 40
 _TO_SCALE = (
     "Scale each channel of each volume so that its quantiles 0.005 and 0.995 become 0 and 1, and "
     "clip it to those."
@@ -53,6 +56,7 @@ class VolumeInput(Input):
         steps, field: how scans are resampled, as in a `Spacing`.
         spacings: those of the training scans in words, if they differ.
         channel_ranges: the part of a shared scale that each channel is stretched from, if any is.
+        is_windowed: whether values beyond those parts are clipped, as for CT with masks.
     """
 
     noun: ClassVar[str] = "volume"
@@ -82,6 +86,7 @@ class VolumeInput(Input):
     field: tuple[int, ...] = fact(())
     spacings: str = fact("")
     channel_ranges: tuple[tuple[float, ...], ...] = fact((), is_traced=True)
+    is_windowed: bool = fact(False)
 
     def open(self, path: epath.Path | Channels) -> np.ndarray:
         return volumes.read_scan(path, self._how)[0]
@@ -135,7 +140,15 @@ class VolumeInput(Input):
         fitted = super().fitted(train, change, source)
         scale = fitted.scale
         if isinstance(source, VolumeInput) and source.scale.mean == scale.mean:
-            return dataclasses.replace(fitted, channel_ranges=source.channel_ranges)
+            return dataclasses.replace(
+                fitted, channel_ranges=source.channel_ranges, is_windowed=source.is_windowed
+            )
+        if (
+            isinstance(train, Patches)
+            and not self.scales_each
+            and (inside := fitted._ct_foreground(train)) is not None
+        ):
+            return fitted._windowed(inside)
         if scale.image_shape[-1] == 1 or self.scales_each or self._how.is_plain:
             return fitted
         spread = np.linspace(0, len(train) - 1, min(len(train), _MEASURED)).astype(int)
@@ -167,6 +180,8 @@ class VolumeInput(Input):
         values = f"{self._values_described()} (see --volume_scale)"
         if self.scales_each:
             values = "each scaled by its own values (see --volume_scale)"
+        elif self.is_windowed:
+            values += ", and clipped to those of the foreground, as suits CT"
         elif self.channel_ranges:
             values += ", and each channel on its own scale"
         if self.spacings:
@@ -248,7 +263,31 @@ class VolumeInput(Input):
         if not len(self.channel_ranges):
             return scaled
         black, white = (jnp.broadcast_to(jnp.array(x), scaled.shape) for x in self.channel_ranges)
-        return (scaled - black) / (white - black)
+        balanced = (scaled - black) / (white - black)
+        return jnp.clip(balanced, 0, 1) if self.is_windowed else balanced
+
+    def _ct_foreground(self, train: Patches) -> np.ndarray | None:
+        """Scaled values from within the masks, if these are CT scans, as their air tells."""
+        cases, masks = train.cases[:_MEASURED], train.masks[:_MEASURED]
+        lowest = np.median([x.min() for x in cases]) + sum(self.offsets[:1])
+        if self.scale.image_shape[-1] > 1 or not _AIR[0] <= lowest <= _AIR[1]:
+            return None
+        each = (x[(y > 0) & (y != IGNORED)] for x, y in zip(cases, masks, strict=True))
+        values = np.concatenate([x[:: len(x) // 10_000 + 1] for x in each])
+        varies = len(values) and np.ptp(np.quantile(values, _BLACK_AND_WHITE)) >= _NARROWEST_WINDOW
+        return np.asarray(self.scale.scaled(values)) if varies else None
+
+    def _windowed(self, inside: np.ndarray) -> Self:
+        """nnU-Net's rule for CT: the foreground sets the range, the mean and the deviation."""
+        black, white = np.quantile(inside, _BLACK_AND_WHITE).tolist()
+        seen = np.clip((inside - black) / (white - black), 0, 1)
+        scale = dataclasses.replace(
+            self.scale, mean=(seen.mean().item(),), deviation=(seen.std().item(),)
+        )
+        ranges = (black,), (white,)
+        return dataclasses.replace(
+            self, preprocessing=scale, channel_ranges=ranges, is_windowed=True
+        )
 
     def _should_scale_each(self, train: Sequence[np.ndarray]) -> bool:
         if self.volume_scale:

@@ -6,10 +6,11 @@ from capsjax.models.capsnet import CapsNet
 from capsjax.models.classification import Classification
 from capsjax.models.convnet import ConvNet
 from capsjax.models.deep import DeepCapsNet, DeepConvNet
-from capsjax.models.dinov2 import DinoCapsules, DinoLinear
+from capsjax.models.dinov2 import DinoCapsules, DinoPooled
 from capsjax.models.efficient import EfficientCapsNet
 from capsjax.models.equivariant import EquivariantCapsNet, PooledParts
 from capsjax.models.matrix import MatrixCapsNet
+from capsjax.models.minilm import MiniLmCapsules, MiniLmPooled
 from capsjax.models.network import MODELS, ModelSpec, NetworkConfig, build_model
 from capsjax.models.resnet import ResNetCapsules, ResNetPooled
 from capsjax.models.table import TableCapsNet, TableMlp
@@ -26,10 +27,12 @@ __all__ = [
     "DeepCapsNet",
     "DeepConvNet",
     "DinoCapsules",
-    "DinoLinear",
+    "DinoPooled",
     "EfficientCapsNet",
     "EquivariantCapsNet",
     "MatrixCapsNet",
+    "MiniLmCapsules",
+    "MiniLmPooled",
     "ModelSpec",
     "NetworkConfig",
     "PooledParts",

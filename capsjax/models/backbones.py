@@ -1,54 +1,108 @@
-"""ResNets (He and others, 2016) as timm has them, and the weights of every backbone."""
+"""The pretrained networks that a model can build on, and where their weights come from."""
 
 import errno
 import os
-import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import unflatten_dict
-from flax.typing import Dtype
 from jax import Array
 
-from capsjax.config import option
-from capsjax.convolution.maps import Deferred
+from capsjax.config import Settings, option
 from capsjax.errors import CapsjaxError, import_extra
-from capsjax.layers import Conv
-from capsjax.layers.norm import BatchNorm
+from capsjax.models.residual import as_variables
+from capsjax.models.transformers import transposed
 from capsjax.storage.files import as_path
 
-_FILE = "model.safetensors"
+NONE = "none"
+WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}
 # As the config.json of each of the backbones has them.
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(NamedTuple):
-    """A commit on the Hugging Face hub, and a ResNet's blocks in each stage and their kernels."""
+    """A commit on the Hugging Face hub.
 
+    Attributes:
+        model: the one that builds on it.
+        marks: for text, the ids of an unknown token, of a text's start, and of its end.
+    """
+
+    model: str
     repository: str
     revision: str
-    blocks: tuple[int, ...] = ()
-    kernels: tuple[int, ...] = ()
+    marks: tuple[int, ...] = ()
 
 
 BACKBONES = {
+    "dinov2": Backbone(
+        "dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+    ),
     "resnet18": Backbone(
-        "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", (2, 2, 2, 2), (3, 3)
+        "resnet", "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
     ),
     "resnet50": Backbone(
-        "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", (3, 4, 6, 3), (1, 3, 1)
+        "resnet", "timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"
+    ),
+    "minilm": Backbone(
+        "minilm",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+        (100, 101, 102),
+    ),
+    "multilingual": Backbone(
+        "minilm",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+        (3, 0, 2),
     ),
 }
-DINOV2 = Backbone("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
+
+
+class Weights(NamedTuple):
+    """Pretrained weights for the modules of a model's `backbone`.
+
+    Attributes:
+        name: what the report calls them.
+        read: `read(offline)` gives the variables. It is called only at a run's first step.
+        rate: the share of the learning rate at which they go on learning.
+        normalises: whether the model takes pixels valued 0 to 1, and normalises them itself.
+        is_outside: whether they are no parameters, but the collection `FROZEN`. Each example then
+            goes through the model's `encode` once, and a clone that `takes_tokens` is trained.
+    """
+
+    name: str
+    read: Callable[[bool], Mapping[str, Any]]
+    rate: float
+    normalises: bool = False
+    is_outside: bool = False
+
+
+def weights_for(model: str) -> Callable[[Settings], Weights]:
+    """The `weights` in the spec of this model and of its twin."""
+
+    def weights(settings: Settings) -> Weights:
+        kind, place = settings["backbone"], settings["backbone_weights"]
+        if kind not in BACKBONES or BACKBONES[kind].model != model:
+            raise CapsjaxError(f"--backbone={kind} does not go with this --model. Leave one out.")
+        _, repository, revision, _ = BACKBONES[kind]
+        return Weights(
+            name=f"{kind} from {place}" if place else f"{repository} at {revision}",
+            read=lambda offline: read_weights(kind, place, offline),
+            rate=settings.get("backbone_rate", 0),
+            normalises=settings.get("backbone_preprocessing") != "data",
+            is_outside=model != "resnet",
+        )
+
+    return weights
 
 
 def name_option(default: str) -> Any:
     """The flag `--backbone`. It and the next two are shared by the pretrained models."""
-    return option(default, "A pretrained network to build on.", choices=(*BACKBONES, "dinov2"))
+    text = "A pretrained network to build on. `capsjax train` chooses one from the data."
+    return option(default, text, choices=(*BACKBONES, NONE))
 
 
 def weights_option() -> Any:
@@ -60,53 +114,6 @@ def weights_option() -> Any:
 def side_option(default: int) -> Any:
     """The flag `--backbone_side`."""
     return option(default, "The side that it sees images at.", at_least=32, at_most=1024)
-
-
-class ResNet(nn.Module):
-    """From normalised images `[N, H, W, 3]` to features at a 32nd of their size.
-
-    Attributes:
-        kind: a name in `BACKBONES`.
-        axis_name: of the devices that batch statistics are taken over.
-        convolution, dtype: as for `Conv`.
-    """
-
-    kind: str = "resnet18"
-    convolution: str = "auto"
-    axis_name: str | None = None
-    dtype: Dtype | None = None
-
-    @nn.compact
-    def __call__(self, images: Array, training: bool = False) -> Array:
-        """With `training` it uses the batch's statistics."""
-
-        def layer(
-            names: str, maps: Any, channels: int, size: int, stride: int, **then: Any
-        ) -> Deferred:
-            convolution, norm = names.split()
-            options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False, "name": convolution}
-            # PyTorch pads both edges alike, where SAME would favour the far one.
-            convolve = Conv(channels, size, stride, size // 2, self.convolution, **options)
-            normalise = BatchNorm(0.9, 1e-5, self.axis_name, name=norm)
-            return normalise.after(convolve, maps, training, **then)
-
-        *_, blocks, kernels = BACKBONES[self.kind]
-        features = layer("conv1 bn1", images, 64, 7, 2).max_pooled(3, 2, 1)
-        for stage, block in ((k, each) for k, count in enumerate(blocks) for each in range(count)):
-            at, stride = f"layer{stage + 1}_{block}", 2 if stage and not block else 1
-            widths = [(64 << stage) * (4 if index == 2 else 1) for index in range(len(kernels))]
-            hidden, skip = Deferred(features), features
-            if widths[-1] != features.shape[-1]:
-                names = f"{at}_downsample_0 {at}_downsample_1"
-                skip = layer(names, features, widths[-1], 1, stride, rectify=False).array()
-            for index, (size, width) in enumerate(zip(kernels, widths, strict=True), 1):
-                hidden = layer(
-                    f"{at}_conv{index} {at}_bn{index}",
-                    *(hidden, width, size, stride if index == kernels.index(3) + 1 else 1),
-                    skip=skip if index == len(kernels) else None,
-                )
-            features = hidden.array()
-        return features
 
 
 def check_pictures(sides: list[int], channels: int) -> None:
@@ -121,46 +128,40 @@ def normalised(images: Array) -> Array:
 
 
 def read_weights(kind: str, place: str | None, offline: bool) -> dict[str, Any]:
-    """The variables of a `ResNet`, from a safetensors file or its folder, or else from the hub."""
-    return as_variables(read_tensors(BACKBONES[kind], place, offline))
-
-
-def read_tensors(backbone: Backbone, place: str | None, offline: bool) -> dict[str, np.ndarray]:
-    """The contents of that file, as they are."""
+    """The backbone's variables, from a safetensors file or its folder, or else from the hub."""
     safetensors = import_extra("safetensors", "--backbone")
     load = import_extra("safetensors.numpy", "--backbone").load
-    path = as_path(place or _from_the_hub(backbone, offline))
-    path = path / _FILE if path.is_dir() else path
+    path = as_path(place or from_the_hub(kind, WEIGHTS, offline))
+    path = path / WEIGHTS if path.is_dir() else path
     try:
-        return load(path.read_bytes())
+        tensors: dict[str, np.ndarray] = load(path.read_bytes())
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise CapsjaxError(
             f"Cannot read the weights in {path}: {error}.\n--backbone_weights takes "
-            f"the {_FILE} of {backbone.repository}, or its folder."
+            f"the {WEIGHTS} of {BACKBONES[kind].repository}, or its folder."
         ) from error
+    return (as_variables if BACKBONES[kind].model == "resnet" else transposed)(tensors)
 
 
-def as_variables(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
-    """A PyTorch state dictionary in Flax's names and axes, less its classifier."""
-    found = {}
-    for key, tensor in tensors.items():
-        module, _, role = key.rpartition(".")
-        if role in _NORM and re.match("conv1|bn1|layer", module):
-            collection = "batch_stats" if role.startswith("running") else "params"
-            is_kernel = tensor.ndim == 4
-            path = collection, module.replace(".", "_"), "kernel" if is_kernel else _NORM[role]
-            found[path] = (tensor.transpose(2, 3, 1, 0) if is_kernel else tensor).astype("f4", "C")
-    return unflatten_dict(found)
+def read_tokenizer(kind: str, place: str | None, offline: bool) -> bytes:
+    """The tokenizer of a backbone of text, from beside its weights."""
+    if not place:
+        return as_path(from_the_hub(kind, TOKENIZER, offline)).read_bytes()
+    folder = as_path(place) if as_path(place).is_dir() else as_path(place).parent
+    if not (folder / TOKENIZER).exists():
+        raise CapsjaxError(f"{folder} needs the {TOKENIZER} of {BACKBONES[kind].repository} too.")
+    return (folder / TOKENIZER).read_bytes()
 
 
-def _from_the_hub(backbone: Backbone, offline: bool) -> str | os.PathLike:
+def from_the_hub(kind: str, file: str, offline: bool) -> str | os.PathLike:
+    """The path of one of the backbone's files in the hub's cache, after any download."""
     hub = import_extra("huggingface_hub", "Fetching the weights of --backbone")
-    repository, revision, *_ = backbone
+    _, repository, revision, _ = BACKBONES[kind]
     try:
-        return hub.hf_hub_download(repository, _FILE, revision=revision, local_files_only=offline)
+        return hub.hf_hub_download(repository, file, revision=revision, local_files_only=offline)
     except Exception as error:  # the hub's versions have different clients, each with its errors
         remedy = (
-            f"Fetch {_FILE} from huggingface.co/{repository}, and pass its folder as "
+            f"Fetch {file} from huggingface.co/{repository}, and pass its folder as "
             "--backbone_weights."
         )
         if isinstance(error, OSError) and (error.filename or error.errno in _NO_ROOM):

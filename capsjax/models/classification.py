@@ -32,6 +32,7 @@ class Classification:
         reconstructions: `[..., H, W, C]`.
         features: `[N, D]`, by which to tell how familiar an input is. By default the poses serve.
         frames: `[N, J, 5]`, where each class's object is, as in `capsjax.frames`.
+        values: `[N, J]`, what a regression is to read, if not the poses.
     """
 
     scores: Array
@@ -41,6 +42,7 @@ class Classification:
     reconstructions: Array | None = None
     features: Array | None = None
     frames: Array | None = None
+    values: Array | None = None
 
 
 def classified(

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ClassVar, Self, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from capsjax.convolution import METHODS
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ROUTERS
 from capsjax.models import sizing
+from capsjax.models.backbones import BACKBONES, NONE, Weights
 from capsjax.registry import Choosing, Registry, Spec
 
 ImageShape = Any
@@ -26,25 +27,6 @@ C = TypeVar("C", bound=type[Choosing])
 FROZEN = "frozen"
 RULE_TUNING = ("leaky", "stop_gradient", "fused")
 """The options that a model hands on to its routing rule, if the rule has a use for them."""
-
-
-class Weights(NamedTuple):
-    """Pretrained weights for the modules of a model's `backbone`.
-
-    Attributes:
-        name: what the report calls them.
-        read: `read(offline)` gives the variables. It is called only at a run's first step.
-        rate: the share of the learning rate at which they go on learning.
-        normalises: whether the model takes pixels valued 0 to 1, and normalises them itself.
-        is_outside: whether they are no parameters, but the collection `FROZEN`. Each example then
-            goes through the model's `encode` once, and a clone that `takes_tokens` is trained.
-    """
-
-    name: str
-    read: Callable[[bool], Mapping[str, Any]]
-    rate: float
-    normalises: bool = False
-    is_outside: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,6 +146,8 @@ class NetworkConfig(Choosing):
     def ignored(self) -> dict[str, str]:
         by_model, by_rule = f"--model={self.model}", f"--routing={self.routing}"
         ignored = super().ignored()
+        if self.entry_options.get("backbone") == NONE:
+            ignored.pop("backbone", None)
         if self.model not in MODELS or self.routing not in ROUTERS:
             return ignored
         model_reads, rule_reads = MODELS.spec(self.model).reads, ROUTERS.spec(self.routing).reads
@@ -184,6 +168,8 @@ class NetworkConfig(Choosing):
         """The one model for the same job that has those of these flags which only models have."""
         own = {x: {y.name for y in MODELS.options(x).values()} for x in MODELS.names()}
         wanted, usual = set(flags) & set().union(*own.values()), MODELS.spec(self.model)
+        if "backbone" in wanted:
+            return BACKBONES[self.entry_options["backbone"]].model
         able = [
             name
             for name, spec in ((x, MODELS.spec(x)) for x in own)
@@ -191,10 +177,8 @@ class NetworkConfig(Choosing):
             if spec.is_dense == usual.is_dense and {*spec.axes} & {*usual.axes}
         ]
         able = [name for name in able if MODELS.spec(name).has_capsules] or able
-        if len(able) > 1 and all(MODELS.spec(name).weights for name in able):
-            named = self.entry_options.get("backbone")
-            return named if named in able else "resnet"
-        return able[0] if len(able) == 1 else None
+        are_pretrained = able and all(MODELS.spec(name).weights for name in able)
+        return able[0] if len(able) == 1 or are_pretrained else None
 
     def _with(self, settings: Settings) -> Self:
         if (model := settings.get("model", self.model)) == self.model:

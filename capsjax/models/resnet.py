@@ -1,7 +1,6 @@
 """Capsules on the features of a pretrained ResNet, and their twin, which averages the same."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import flax.linen as nn
@@ -11,32 +10,18 @@ from flax.typing import Dtype
 from jax import Array
 
 from capsjax.config import Settings, option
-from capsjax.errors import CapsjaxError
 from capsjax.layers.conv import DenseConv
 from capsjax.layers.norm import BatchNorm
 from capsjax.models import backbones, sizing
-from capsjax.models.backbones import BACKBONES, ResNet, normalised, read_weights
 from capsjax.models.building import register_model
 from capsjax.models.classification import Classification, classified, dense_head
 from capsjax.models.deep import CapsuleHead
-from capsjax.models.network import ImageShape, ModelSpec, Weights
+from capsjax.models.network import ImageShape, ModelSpec
+from capsjax.models.residual import ResNet
 
 
 def _fit(shape: ImageShape, classes: int, given: Settings) -> Settings:
     return {"down_weight": sizing.for_capsules(shape, classes, given)["down_weight"]}
-
-
-def _weights(settings: Settings) -> Weights:
-    kind, place = settings["backbone"], settings["backbone_weights"]
-    if kind not in BACKBONES:
-        raise CapsjaxError(f"--backbone={kind} does not go with this --model. Leave one out.")
-    on_the_hub = f"{BACKBONES[kind].repository} at {BACKBONES[kind].revision}, on ImageNet"
-    return Weights(
-        name=f"{kind} from {place}" if place else on_the_hub,
-        read=functools.partial(read_weights, kind, place),
-        rate=settings["backbone_rate"],
-        normalises=settings["backbone_preprocessing"] == "imagenet",
-    )
 
 
 _SPEC = ModelSpec(
@@ -45,7 +30,7 @@ _SPEC = ModelSpec(
     fit=_fit,
     backbone=("backbone",),
     twin="resnet_cnn",
-    weights=_weights,
+    weights=backbones.weights_for("resnet"),
 )
 
 
@@ -79,7 +64,7 @@ class _Pretrained(nn.Module):
             kernel = "bicubic" if as_in_imagenet else "bilinear"
             images = jax.image.resize(images, (count, *sides, channels), kernel)
         images = jnp.broadcast_to(images, (count, *sides, 3))
-        images = normalised(images) if as_in_imagenet else images
+        images = backbones.normalised(images) if as_in_imagenet else images
         net = ResNet(self.backbone, self.convolution, self.axis_name, self.dtype, name="backbone")
         return net(images, training and self.backbone_rate > 0)  # a frozen one keeps its statistics
 

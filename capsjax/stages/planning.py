@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from capsjax.config import Settings, as_flags
+from capsjax.config import as_flags
 from capsjax.data import Dataset
 from capsjax.data.own import OWN
 from capsjax.errors import CapsjaxError
@@ -15,8 +15,9 @@ from capsjax.inference.loading import rebuild
 from capsjax.inputs import Input
 from capsjax.models import MODELS
 from capsjax.models.network import check_suits
-from capsjax.recipe import ClassifierConfig, Recipe, best_for, sized_for
-from capsjax.stages import transfer
+from capsjax.recipe import ClassifierConfig, Recipe
+from capsjax.stages import rules, transfer
+from capsjax.stages.pacing import is_timed
 from capsjax.stages.reading import Read
 from capsjax.stages.request import Request
 from capsjax.stages.summary import summary_of
@@ -50,12 +51,16 @@ class Plan(NamedTuple):
 
 def choose(read: Read) -> Plan:
     """Decides all that neither the user nor a stored run has."""
-    request, data, source, has_sibling = read
+    request, data, source, has_sibling, start = read
     if request.stored:
         return _as_stored(request, data)
-    request, chosen = _chosen_for(request, data)
-    flags = f"{' '.join(as_flags(chosen))} (pass any of these to override it)"
-    summary = summary_of(data, "task" in request.given) | {"Chosen": flags}
+    request, chosen = _chosen_for(request, data, start)
+    if (weights := request.config.fitting.class_weights) != data.kind.settings["class_weights"]:
+        settings = {**data.kind.settings, "class_weights": weights}
+        data = data._replace(
+            kind=dataclasses.replace(data.kind, settings=settings).fitted(data.dataset)
+        )
+    summary = summary_of(data, "task" in request.given) | chosen
     plan = _new_plan(request, data, source, summary)
     if not request.workdir and (stored := request.study.run_in(plan.request.workdir)):
         run = rebuild(stored, {})  # the same command has begun this run in its default directory
@@ -99,22 +104,27 @@ def check_muon_has_kernels(plan: Plan) -> None:
         )
 
 
-def _chosen_for(request: Request[Recipe], data: OwnData) -> tuple[Request[Recipe], Settings]:
-    """The request with the settings that suit the data, and those of them that are news."""
-    given = {**request.supplied, **request.shared, **request.given}
-
-    def open_among(chosen: Settings) -> dict[str, Any]:
-        return {name: x for name, x in chosen.items() if name != "steps" or "epochs" not in given}
-
-    best = open_among(best_for(request.config, data, given)) if request.preset == "best" else {}
-    request = request.supplying(best)
-    model, input = request.config.network.model, data.input
+def _chosen_for(
+    request: Request[Recipe], data: OwnData, start: rules.Choice
+) -> tuple[Request[Recipe], dict[str, str]]:
+    """The request with the settings that suit the data, and the summary's lines on them."""
+    settled, input = request.settled, data.input
+    start = start if start.settings else rules.start_for_images(request, data)
+    request = request.supplying(start.settings)
+    model = request.config.network.model
     check_suits(model, input.scale.input_shape, input.noun, is_dense=data.kind.is_dense)
-    chosen = open_among(sized_for(request.config, data, given)) | best
+    choices = [start, *rules.for_the_model(request, data)]
+    chosen = {name: x for choice in choices for name, x in choice.settings.items()}
+    if "epochs" in settled:
+        del chosen["steps"]
     request = with_its_length(request.supplying(chosen), data.dataset)
     # The line is for copying, so it has no flag that would be refused.
-    unsaid = given.keys() | request.config.ignored().keys()
-    return request, {name: x for name, x in chosen.items() if name not in unsaid}
+    unsaid = settled.keys() | request.config.ignored().keys()
+    unsaid |= {"steps", "checkpoint_every"} if is_timed(request) else set()
+    flags = as_flags({name: x for name, x in chosen.items() if name not in unsaid})
+    lines = {"Chosen": f"{' '.join(flags)} (pass any of these to override it)"}
+    reasons = [x.reason for x in choices if x.reason and x.settings.keys() - unsaid]
+    return request, lines | ({"Why": "; ".join(reasons)} if reasons else {})
 
 
 def _new_plan(

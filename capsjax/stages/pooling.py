@@ -16,6 +16,7 @@ from capsjax.tasks.base import headlines, selectable
 from capsjax.tasks.uncertainty import Trials
 
 _OF_ANY_RUN = ("dataset", "parameters", "devices", "device_kind")
+_OF_THE_FIRST = {"pretrained", "calibration", "tuned"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Pool:
         """The tests' figures, with intervals, and the task's tables of one seed."""
         results = [member.result for member in self.members]
         result = {name: results[0][name] for name in _OF_ANY_RUN}
+        result |= {name: results[0][name] for name in results[0].keys() & _OF_THE_FIRST}
         result["steps"] = round(np.mean([each["steps"] for each in results]))
         result["training_seconds"] = sum(each["training_seconds"] for each in results)
         result["test_examples"] = sum(seeds[0].result["test_examples"] for seeds in self.by_fold)
@@ -85,6 +87,10 @@ class Pool:
     def predictions(self) -> Predictions:
         """What was kept of every tested example, by the first seed's model of its fold."""
         return self.tests.joined[0].kept
+
+    def cases(self) -> list[dict[str, Any]]:
+        """A row for each of those examples."""
+        return [case for seeds in self.by_fold for case in seeds[0].cases]
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each run."""

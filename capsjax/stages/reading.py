@@ -1,5 +1,6 @@
 """Reads and splits a user's data: anew, as a stored run did, or after the run to start from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from capsjax.config import Settings
@@ -8,8 +9,10 @@ from capsjax.errors import CapsjaxError
 from capsjax.inference import Run, load
 from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS
+from capsjax.inputs.vocabularies import Published
+from capsjax.models.backbones import BACKBONES, read_tokenizer
 from capsjax.recipe import KindsConfig, Recipe
-from capsjax.stages import transfer
+from capsjax.stages import rules, transfer
 from capsjax.stages.request import Request
 from capsjax.storage.directory import RunDirectory
 from capsjax.tasks import TASKS
@@ -23,12 +26,14 @@ class Read(NamedTuple):
         request: with the settings that were inherited, or told from the data.
         source: the run that a new one starts from, if any.
         has_sibling: whether they were read as by another run of the same study.
+        start: what was chosen for text, before it was cut into tokens.
     """
 
     request: Request[Recipe]
     data: OwnData
     source: Run | None = None
     has_sibling: bool = False
+    start: rules.Choice = rules.Choice({})
 
 
 def read(request: Request[Recipe], sibling: RunDirectory | None = None) -> Read:
@@ -38,7 +43,7 @@ def read(request: Request[Recipe], sibling: RunDirectory | None = None) -> Read:
             raise CapsjaxError(
                 f"{request.workdir} holds a study of several runs, and this is one run."
             )
-        return Read(request, _data(request, None, RunDirectory(request.directory)))
+        return Read(request, _data(request, None, RunDirectory(request.directory))[0])
     fitting = request.config.fitting
     if fitting.freeze_stem:
         if not (fitting.init_from or request.config.weights):
@@ -50,14 +55,25 @@ def read(request: Request[Recipe], sibling: RunDirectory | None = None) -> Read:
         request = request.supplying(transfer.inherited_settings(source))
     if sibling:
         request = request.supplying(_of_the_data(sibling.require_config()["config"]))
-    data = _data(request, source, sibling)
+    data, start = _data(request, source, sibling)
     kinds = {"task": TASKS.name_of(type(data.kind)), "input": INPUTS.name_of(type(data.input))}
     request = request.supplying({**kinds, "layout": data.layout, **data.account.settings})
-    return Read(request, data, source, bool(sibling))
+    return Read(request, data, source, bool(sibling), start)
 
 
-def _data(request: Request[Recipe], source: Run | None, like: RunDirectory | None) -> OwnData:
-    recipe, earlier = request.config, None
+def _data(
+    request: Request[Recipe], source: Run | None, like: RunDirectory | None
+) -> tuple[OwnData, rules.Choice]:
+    recipe, earlier, start = request.config, None, rules.Choice({})
+
+    def tokenizer_for(texts: Sequence[str]) -> Settings:
+        nonlocal start
+        start = rules.start_for_text(request.supplying({"input": "text"}), texts)
+        if not (name := start.settings.get("backbone")) or not BACKBONES[name].marks:
+            return {}
+        file = read_tokenizer(name, request.settled.get("backbone_weights"), recipe.data.is_offline)
+        return {"backbone": name, "tokenizer": Published.packed(file)}
+
     if like:
         run = rebuild(like.require_config(), {})
         earlier = Earlier(like, run.input, run.task, run.config["fold"] == recipe.data.fold)
@@ -68,13 +84,14 @@ def _data(request: Request[Recipe], source: Run | None, like: RunDirectory | Non
         source=source.input if source else None,
         source_splits=source.splits_of_its_data() if source else None,
         earlier=earlier,
+        tokenizer_for=tokenizer_for,
     )
     if earlier and earlier.has_same_splits:
-        return data
+        return data, start
     input = data.input.fitted(
         data.dataset.train, recipe.augmentation, source.input if source else None
     )
-    return data._replace(input=input, kind=data.kind.fitted(data.dataset))
+    return data._replace(input=input, kind=data.kind.fitted(data.dataset)), start
 
 
 def _of_the_data(settings: Settings) -> Settings:

@@ -6,7 +6,7 @@ from typing import Any
 
 from capsjax.console import say, warn
 from capsjax.errors import CapsjaxError
-from capsjax.stages import reporting
+from capsjax.stages import examining, reporting
 from capsjax.stages.planning import Plan
 from capsjax.stages.pooling import Pool
 from capsjax.stages.request import Request
@@ -33,10 +33,13 @@ def _tested(plan: Plan, fold: int | None) -> FinishedRun:
         raise CapsjaxError("Several runs need held-out examples. Raise --test_fraction.")
     if fold and plan.task.test is plan.task.validation:
         raise CapsjaxError(f"The run of --init_from learnt all of fold {fold}. Pass fewer --folds.")
-    finished, groups = carry_out_one(plan), plan.data.test_groups if plan.data else None
-    scored = finished.scored or plan.learner.scored(finished.measure(plan.dataset.test), groups)
+    finished = carry_out_one(plan)
+    run, test = finished.run, plan.dataset.test
+    scored = finished.scored or examining.tested(plan, run, lambda: finished.measure(test))
     result = renamed(finished.result, plan.task.prefix, "test_")
-    return finished._replace(result=result, scored=scored)
+    return finished._replace(
+        result=result, scored=scored, cases=examining.cases_of(plan, run, scored)
+    )
 
 
 def carry_out_one(plan: Plan) -> FinishedRun:

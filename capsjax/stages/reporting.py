@@ -1,6 +1,6 @@
 """What people see of a finished run: its figures, its report, and some lines on the terminal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from capsjax.analysis.gallery import Gallery, figures_of_task
@@ -9,8 +9,10 @@ from capsjax.data import Examples
 from capsjax.inference import Run
 from capsjax.stages.planning import Plan
 from capsjax.stages.request import Request
-from capsjax.storage.directory import RunDirectory
+from capsjax.storage.directory import CASES, RunDirectory
+from capsjax.storage.files import write_file
 from capsjax.storage.logs import read_metrics
+from capsjax.tables import as_csv
 from capsjax.tasks import Scored
 from capsjax.tasks.wording import headline_table, held_out, in_brief
 from capsjax.training import Trainer, parallel
@@ -34,14 +36,20 @@ def kept_warnings() -> dict[str, list[str]]:
     return {"warnings": warnings} if (warnings := warnings_so_far()) else {}
 
 
-def drawing(run: Run, test: Examples, scored: Scored | None) -> Draw:
-    """Adds the figures of the run's task."""
+def drawing(run: Run, test: Examples, scored: Scored | None, cases: Sequence[Mapping]) -> Draw:
+    """Adds the figures of the run's task. They get each example's `file` among the predictions."""
 
     def draw(gallery: Gallery) -> None:
         if scored and (draw_task := figures_of_task(run.details["task"])):
-            draw_task(gallery, run, test, scored.kept)
+            draw_task(gallery, run, test, scored.kept | {"file": [case["file"] for case in cases]})
 
     return draw
+
+
+def write_cases(directory: RunDirectory, cases: Sequence[Mapping[str, Any]]) -> None:
+    """Writes the table of the tested examples, if there are any."""
+    if cases:
+        parallel.from_leader(lambda: write_file(directory.path / CASES, as_csv(cases)))
 
 
 def report(

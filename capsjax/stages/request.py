@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +16,6 @@ from capsjax.stages.settings import known, model_chosen_by, resolved, stacked, w
 from capsjax.storage.directory import Description, RunDirectory
 
 C = TypeVar("C", bound=Config)
-DEFAULT_PRESET = "quick"
 # These are asked of one start, and a later one does not inherit them.
 _OF_ONE_START = ("profile", "offline")
 
@@ -37,6 +37,7 @@ class Study(Generic[C]):
         program: what runs it, if it is not a module in `experiments/`.
         builds_on: for a preset, another whose `preset_overrides` of models and rules it takes.
         name_of_several: what it calls a directory of several runs, if that is not its `name`.
+        default_preset: the one that a new run takes if none is named.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Study(Generic[C]):
     program: str | None = None
     builds_on: Mapping[str, str] = dataclasses.field(default_factory=dict)
     name_of_several: str | None = None
+    default_preset: str = "quick"
 
     def request(
         self,
@@ -70,11 +72,11 @@ class Study(Generic[C]):
             self.config(), given, stored and stored["config"].get("data_dir")
         )
         if not stored:
-            if (preset := preset or DEFAULT_PRESET) not in self.presets:
+            if (preset := preset or self.default_preset) not in self.presets:
                 names = ", ".join(self.presets)
                 raise CapsjaxError(f"--preset must be one of {names}, not {preset}.")
             return Request(self, self.config(), preset, given, workdir, command).supplying({})
-        if preset not in (None, its := stored.get("preset", DEFAULT_PRESET)):
+        if preset not in (None, its := stored.get("preset", "quick")):
             raise CapsjaxError(
                 f"{workdir} holds a run with other settings: --preset is {its} there but {preset} "
                 "here.\nLeave it out to resume that run, or pass another --workdir."
@@ -122,6 +124,7 @@ class Request(Generic[C]):
         shared: what a new run in a stored study has of it, in place of today's defaults.
         examples: the data, if they were given in Python and not by their place.
         is_temporary: whether `workdir` is deleted afterwards, so that the run must hold its files.
+        began: when it was made, by `time.monotonic`, unless it is one of a study's several runs.
     """
 
     study: Study[C]
@@ -135,12 +138,13 @@ class Request(Generic[C]):
     shared: Settings = dataclasses.field(default_factory=dict)
     examples: InMemory | None = None
     is_temporary: bool = False
+    began: float | None = dataclasses.field(default_factory=time.monotonic, compare=False)
 
     def variant(self, workdir: str | os.PathLike | None, **settings: Any) -> "Request[C]":
         """This request in another directory, as if the user had given these options too."""
         given = stacked(self.config, self.given, self.config.converted(settings))
         workdir = os.fspath(workdir) if workdir else None
-        place: Any = {"workdir": workdir, "stored": self.study.run_in(workdir)}
+        place: Any = {"workdir": workdir, "stored": self.study.run_in(workdir), "began": None}
         other = dataclasses.replace(self, given=given, shared=self._unlike_today, **place)
         return other.supplying({}).checked()
 
@@ -183,6 +187,11 @@ class Request(Generic[C]):
         }
         return Description(self.study.name, self.config, launch | details)
 
+    @property
+    def settled(self) -> Settings:
+        """The options that no rule may choose any more."""
+        return {**self.supplied, **self.shared, **self.given}
+
     @functools.cached_property
     def directory(self) -> str:
         """The user's run directory, or else the default one."""
@@ -205,11 +214,12 @@ class Request(Generic[C]):
 
 OWN_DATA = Study(
     name="train",
-    summary="Trains a model on your own data, with a network sized to fit them.",
+    summary="Trains a model on your own data, with the recipe that suits them.",
     config=Recipe,
     presets=PRESETS,
     builds_on={"best": "quick"},
     program="capsjax train",
     name_of_several="study",
+    default_preset="best",
 )
 """That of `capsjax.fit`, `capsjax.compare` and `capsjax train`."""

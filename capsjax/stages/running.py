@@ -1,6 +1,8 @@
 """Carries out a plan: trains or resumes, tests, reports, and stores the result."""
 
 import dataclasses
+import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +17,11 @@ from capsjax.inference.loading import rebuild
 from capsjax.inputs import INPUTS
 from capsjax.models.network import FROZEN
 from capsjax.order import example_indices
-from capsjax.stages import encoding, reporting
+from capsjax.stages import encoding, examining, pacing, reporting
 from capsjax.stages.planning import Plan, check_muon_has_kernels
 from capsjax.storage.directory import FAMILIARITY, Description, RunDirectory
 from capsjax.storage.files import write_file
-from capsjax.tasks import TASKS, ClassificationTask, Learner, Scored, Trials
+from capsjax.tasks import TASKS, Learner, Scored, Trials
 from capsjax.training import Evaluator, Trainer, parallel, started
 from capsjax.training.evaluation import FEATURES
 from capsjax.training.programs import Program, shared
@@ -43,6 +45,7 @@ class FinishedRun(NamedTuple):
         result: the contents of its `result.json`.
         directory: where it is.
         scored: its test in detail, unless that was made at an earlier start.
+        cases: a row for each tested example, if it is one of several runs.
     """
 
     run: Run
@@ -50,6 +53,7 @@ class FinishedRun(NamedTuple):
     result: dict[str, Any]
     directory: RunDirectory
     scored: Scored | None = None
+    cases: Sequence[examining.Case] = ()
 
     def measure(self, examples: Examples) -> dict[str, np.ndarray]:
         """Each example's metrics, losses and scores, computed on all devices."""
@@ -61,24 +65,35 @@ class FinishedRun(NamedTuple):
 def carry_out(plan: Plan) -> FinishedRun:
     """Does what is left of the run in the plan's directory."""
     check_muon_has_kernels(plan)
-    request, description, scored = plan.request, _description(plan), None
+    began, scored = plan.request.began or time.monotonic(), None
     frozen = encoding.frozen_variables(plan)
     task = encoding.on_tokens(plan, frozen) if frozen else plan.task
-    with started(task, request.config.training, request.directory, description) as trainer:
+    directory = RunDirectory(plan.request.directory)
+    if not parallel.from_leader(lambda: bool(directory.read_config() and directory.read_result())):
+        parallel.from_leader(directory.check_replaces_nothing)
+        encoding.encode_now(task.train, task.validation)
+    if pacing.is_timed(plan.request):
+        plan = plan._replace(request=pacing.within_its_time(plan.request, task, began))
+    request = plan.request
+    with started(task, request.config.training, directory.path, _description(plan)) as trainer:
         if frozen:
-            parallel.from_leader(lambda: trainer.directory.write_backbone(frozen[FROZEN]))
+            parallel.from_leader(lambda: directory.write_backbone(frozen[FROZEN]))
         variables = trainer.train()
         stored = {"config": request.config.to_dict(), **trainer.description.details}
         run = rebuild(stored, {**variables, **frozen}, plan.learner.model)
         if not (result := reporting.earlier_result(request, trainer)):
-            result, scored = _result(plan, trainer, run, variables)
+            encoding.encode_now(task.test)
+            run, scored = _examined(plan, trainer, run, variables)
+            cases = examining.cases_of(plan, run, scored) if scored else []
+            result = {**run.result, **examining.findings(cases, task.prefix)}
             _store_reference(trainer, variables)
-            draw = reporting.drawing(run, plan.dataset.test, scored)
-            reporting.report(request, trainer.directory, result, draw)
+            reporting.write_cases(directory, cases)
+            draw = reporting.drawing(run, plan.dataset.test, scored, cases)
+            reporting.report(request, directory, result, draw)
             trainer.finish(result)
     reporting.say_result(plan, result)
-    run = run.kept_in(trainer.directory, result["steps"], result, request.is_temporary)
-    return FinishedRun(run, plan.learner, result, trainer.directory, scored)
+    run = run.kept_in(directory, result["steps"], result, request.is_temporary)
+    return FinishedRun(run, plan.learner, result, directory, scored)
 
 
 def _description(plan: Plan) -> Description:
@@ -117,27 +132,32 @@ def _store_reference(trainer: Trainer, variables: Variables) -> None:
         parallel.from_leader(lambda: path.unlink(missing_ok=True))
 
 
-def _result(
+def _examined(
     plan: Plan, trainer: Trainer, run: Run, variables: Variables
-) -> tuple[dict[str, Any], Scored | None]:
-    """The contents of `result.json`, and the test in detail."""
-    (result, tested), kind, scored = trainer.test(variables), plan.learner.kind, None
-    notes = []
-    if tested:
-        scored = plan.learner.scored(tested, plan.data.test_groups if plan.data else None)
-        result |= Trials(kind, [[scored]]).intervals(plan.task.prefix) | scored.tables(kind)
-        notes += [_NO_TEST_SPLIT] if plan.task.test is plan.task.validation else []
-    if tested and reporting.wants_figures(plan.request):
+) -> tuple[Run, Scored | None]:
+    """The run with its `result`, and the test in detail."""
+    (result, measured), task, scored, notes = trainer.test(variables), trainer.task, None, []
+
+    def on_validation() -> dict[str, np.ndarray]:
+        return (
+            measured
+            if task.test is task.validation
+            else trainer.measure(variables, task.validation)
+        )
+
+    result |= examining.tuned_on_validation(plan, run, on_validation)
+    run = dataclasses.replace(run, result=result)
+    if measured:
+        kind, scored = plan.learner.kind, examining.tested(plan, run, lambda: measured)
+        result |= Trials(kind, [[scored]]).result(task.prefix) | scored.tables(kind)
+        notes += [_NO_TEST_SPLIT] if task.test is task.validation else []
+    if measured and reporting.wants_figures(plan.request):
         if probes.has_routing(run):
             result["routing_diagnostics"] = [probes.routing_diagnostics(run, plan.dataset.test)]
         if words.apply_to(run):
             result["words_of_each_class"] = words.words_of_each_class(run, plan.dataset.test)
-    if isinstance(kind, ClassificationTask) and plan.dataset.validation:
-        is_measured = plan.task.test is plan.task.validation
-        held = tested if is_measured else trainer.measure(variables, trainer.task.validation)
-        if calibration := kind.calibrated_on(Learner.predictions_in(held)):
-            result["calibration"] = calibration._asdict()
     if pretrained := run.details.get("pretrained"):
         result["pretrained"] = pretrained
         notes.append(_PRETRAINED.format(pretrained))
-    return result | {"notes": notes} | reporting.kept_warnings(), scored
+    result |= {"notes": notes} | reporting.kept_warnings()
+    return run, scored

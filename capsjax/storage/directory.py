@@ -25,10 +25,10 @@ from capsjax.storage.files import as_path, is_remote, read_file, read_json, writ
 from capsjax.storage.splits import StoredSplits, Survey
 
 FORMAT_VERSION = 3
-FAMILIARITY, _BACKBONE = "familiarity.npz", "backbone.npz"
+FAMILIARITY, CASES, _BACKBONE = "familiarity.npz", "test_cases.csv", "backbone.npz"
 RUNS_OWN = (
     *("config.json", "result.json", "metrics.jsonl", splits.FILE, FAMILIARITY, "report.html"),
-    *("checkpoints", "figures", "tensorboard", _BACKBONE),
+    *("checkpoints", "figures", "tensorboard", CASES, _BACKBONE),
 )
 
 
@@ -199,10 +199,18 @@ class RunDirectory:
             raise CapsjaxError(f"{self.path / _BACKBONE} is damaged: {error}") from error
 
     def write_backbone(self, weights: Any) -> None:
-        """Stores them, unless it has."""
-        if not (self.path / _BACKBONE).exists():
-            np.savez(buffer := io.BytesIO(), **weights)
-            write_file(self.path / _BACKBONE, buffer.getvalue())
+        """Stores them, unless it has. Runs in one folder share the file, if it can be linked."""
+        if (path := self.path / _BACKBONE).exists():
+            return
+        np.savez(buffer := io.BytesIO(), **weights)
+        data, beside = buffer.getvalue(), glob.escape(str(self.path.parent))
+        for other in glob.iglob(f"{beside}/*/{_BACKBONE}"):
+            with contextlib.suppress(OSError):
+                own, theirs = os.stat(self.path), os.stat(other)
+                is_alike = (theirs.st_uid, theirs.st_size) == (own.st_uid, len(data))
+                if is_alike and as_path(other).read_bytes() == data:
+                    return os.link(other, path)
+        write_file(path, data)
 
     def read_result(self) -> dict[str, Any] | None:
         """The contents of `result.json`, or None if the run has never finished."""

@@ -42,6 +42,7 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "tidy_tables": False,
         "resize": "stretch",
         "plain_tiff": True,
+        "minutes": None,
     },
     "backbone": {"backbone_preprocessing": "data"},
     "task:segmentation": {"mask_values": [], "mask_frame": "shown"},

@@ -149,6 +149,14 @@ class TaskKind:
         """
         return {}
 
+    def by_class(self, kept: Predictions) -> dict[str, np.ndarray]:
+        """Shares `[examples, classes]`, NaN where there is none. `classes` get their intervals."""
+        return {}
+
+    def cases(self, kept: Predictions) -> dict[str, Any]:
+        """The columns of `test_cases.csv`, with a cell for each example. By default its metrics."""
+        return {}
+
     def answers(self, predictions: Predictions) -> Any:
         """What `Run.predict` makes of the `predictions`, on the host."""
         return predictions

@@ -1,4 +1,4 @@
-"""From a classifier's scores to probabilities, by a map that keeps their order."""
+"""From a classifier's scores to probabilities, by a map that keeps their order, and to labels."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 _TINY = 1e-7
 _STEEPEST = 50.0
+_FEWEST_FOR_A_THRESHOLD, _BINS = 3, 15
 USUAL_SLOPE = 3.0
 """For the lengths of capsules, where there are no held-out examples to learn it from."""
 
@@ -55,3 +56,30 @@ class Calibration(NamedTuple):
         )
         weights = np.exp(self.slope * (logits - logits.max(-1, keepdims=True)))
         return weights / weights.sum(-1, keepdims=True)
+
+
+def best_threshold(scores: np.ndarray, chances: np.ndarray, present: np.ndarray) -> float | None:
+    """The score that gives one class its best F1 on held-out examples, unless they are too few.
+
+    Each example counts half by its label and half by its probability, so that none decides alone.
+
+    >>> scores = np.array([0.4, 0.375, 0.375, 0.125, 0.0])
+    >>> best_threshold(scores, scores > 0.2, scores > 0.2)
+    0.25
+    """
+    distinct, places, counts = np.unique(-scores, return_inverse=True, return_counts=True)
+    if min(present.sum(), 2 * (~present).sum()) < _FEWEST_FOR_A_THRESHOLD or len(distinct) < 2:
+        return None
+    hits = np.bincount(places, chances / 2 + present / 2).cumsum()
+    last = (hits / (counts.cumsum() + hits[-1]))[:-1].argmax()
+    return float(-distinct[last : last + 2].mean())
+
+
+def calibration_error(probabilities: np.ndarray, right: np.ndarray) -> float:
+    """The expected calibration error of the answers, in 15 bins of equal width.
+
+    >>> calibration_error(np.array([0.75, 0.75, 0.25, 0.25]), np.array([1, 0, 0, 0]))
+    0.25
+    """
+    bins = np.minimum(np.nan_to_num(probabilities) * _BINS, _BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, probabilities - right)).sum() / len(right))

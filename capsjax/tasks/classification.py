@@ -1,8 +1,6 @@
 """Classification, with one label for each example or several."""
 
 import dataclasses
-import math
-import re
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -10,78 +8,24 @@ import numpy as np
 import optax
 from jax import Array
 
-from capsjax.config import Config, Settings, option
+from capsjax.config import Settings
 from capsjax.data import Dataset
 from capsjax.data.examples import Batch, labels_of, select
 from capsjax.data.labelled import Labelled
-from capsjax.errors import CapsjaxError
-from capsjax.losses import logistic_loss, margin_loss, multi_hot, spread_loss
+from capsjax.losses import logistic_loss, multi_hot, spread_loss
 from capsjax.models import Classification
+from capsjax.models.classification import from_lengths
 from capsjax.order import example_indices
 from capsjax.registry import Spec, fact
 from capsjax.tasks import class_figures
 from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind
-from capsjax.tasks.calibration import Calibration
+from capsjax.tasks.calibration import Calibration, best_threshold
+from capsjax.tasks.class_losses import LossConfig, class_weights_of
 
 THRESHOLD = 0.5
 """Where an example may have any number of labels, those that score above this are predicted."""
 
-_FIRST_SPREAD, _LAST_SPREAD = 0.2, 0.9
-_FEWEST_SPREAD_STEPS = 300
 _SAMPLED_EXAMPLES = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class LossConfig(Config):
-    """The weights of the loss. The defaults are the 2017 paper's."""
-
-    class_loss: str = option(
-        "margin", "The loss on the class capsules.", choices=("margin", "spread", "logistic")
-    )
-    spread_steps: int | None = option(
-        None,
-        "Steps over which the spread loss's margin rises from 0.2 to 0.9. By default a sixth of "
-        f"the run, and at least {_FEWEST_SPREAD_STEPS}.",
-        at_least=1,
-        identity=False,
-    )
-    reconstruction_weight: float = option(0.0005, "Of the summed squared error.", at_least=0)
-    m_plus: float = option(0.9, "The margin for classes that are present.", above=0, at_most=1)
-    m_minus: float = option(0.1, "The margin for absent classes.", at_least=0, at_most=1)
-    down_weight: float = option(0.5, "The weight of absent classes.", at_least=0)
-    average_margin: bool = option(
-        False, "Halve the margin loss and average it over classes, as the authors' code does."
-    )
-
-    def ignored(self) -> dict[str, str]:
-        margins = ("m_plus", "m_minus", "average_margin")
-        unread = {
-            "margin": ("spread_steps",),
-            "spread": (*margins, "down_weight"),
-            "logistic": (*margins, "spread_steps"),
-        }[self.class_loss]
-        return dict.fromkeys(unread, f"--class_loss={self.class_loss}")
-
-    def for_a_run_of(self, steps: int) -> Settings:
-        """The options that depend on the length of the run."""
-        return {"spread_steps": max(steps // 6, _FEWEST_SPREAD_STEPS)}
-
-    def margin(self, scores: Array, targets: Array) -> Array:
-        """The margin loss under these options."""
-        loss = margin_loss(
-            scores, targets, m_plus=self.m_plus, m_minus=self.m_minus, down_weight=self.down_weight
-        )
-        return loss / (2 * scores.shape[-1]) if self.average_margin else loss
-
-    def plateau(self, classes: int) -> float:
-        """The lowest margin loss of a model that ignores its input, on balanced classes.
-
-        >>> round(LossConfig().plateau(2), 4), round(LossConfig().plateau(10), 4)
-        (0.2133, 0.5236)
-        """
-        absent = self.down_weight * (classes - 1)
-        best_length = (self.m_plus + absent * self.m_minus) / (1 + absent)
-        return float(self.margin(jnp.full(classes, best_length), jnp.array(0)))
 
 
 class _Arrays(NamedTuple):
@@ -130,8 +74,8 @@ class ClassificationTask(TaskKind):
     In rows of int8, −1 marks a label that is unknown. It counts in no loss and no figure.
 
     Attributes:
-        threshold: if given, the classes that score above it are predicted. Otherwise an example
-            with `k` labels is given the `k` classes that score highest.
+        threshold: if given, the classes that score above it are predicted, and each may have its
+            own. Otherwise an example with `k` labels is given the `k` classes that score highest.
         labels_per_example: `k`, if it is the same for all training examples.
         class_weights: multiply the loss of each class's examples, and their say in validation.
         label_values: each class as the user gave it in Python, if that was not its name.
@@ -144,7 +88,7 @@ class ClassificationTask(TaskKind):
         "auc": SHARE._replace(is_ranking=True),
         "average_precision": SHARE._replace(is_ranking=True, is_headline=False),
     }
-    threshold: float | None = fact(None)
+    threshold: float | tuple[float, ...] | None = fact(None)
     labels_per_example: int | None = fact(None)
     class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     label_values: tuple[Any, ...] = fact(())
@@ -166,6 +110,7 @@ class ClassificationTask(TaskKind):
         labels = sampled_labels(dataset)
         counts = np.unique((labels > 0).sum(-1)).tolist() if labels.ndim > 1 else [1]
         weights = self.settings.get("class_weights")
+        weights = None if weights == "equal" else weights
         return dataclasses.replace(
             self,
             labels_per_example=counts[0] if len(counts) == 1 else None,
@@ -192,7 +137,7 @@ class ClassificationTask(TaskKind):
         several = targets is not None and targets.shape == scores.shape
         count = (targets > 0).sum(-1, keepdims=True) if several else self.labels_per_example
         if self.threshold is not None:
-            return scores > self.threshold
+            return scores > np.array(self.threshold, np.float32, ndmin=scores.ndim)
         if (several and self.labels_per_example == 1) or (targets is None and count is None):
             return scores > THRESHOLD
         return _ranks(scores) < (1 if count is None else count)
@@ -202,16 +147,16 @@ class ClassificationTask(TaskKind):
         present, known = multi_hot(targets, scores.shape).astype(jnp.float32), known_in(targets)
         if known is not None:  # an absent class with so low a score costs nothing
             present, scores = present * known, jnp.where(known, scores, -1)
-        if outputs.logits is not None:
-            logits = outputs.logits.astype(jnp.float32)
+        if outputs.logits is not None or config.class_loss == "softmax":
+            logits = from_lengths(scores) if outputs.logits is None else outputs.logits
+            logits = logits.astype(jnp.float32)
             if targets.ndim > 1:
                 each = optax.sigmoid_binary_cross_entropy(logits, present)
                 return {"loss": each.sum(-1, where=known)}
-            return {"loss": optax.softmax_cross_entropy(logits, present)}
+            smooth = optax.smooth_labels(present, config.label_smoothing)
+            return {"loss": optax.softmax_cross_entropy(logits, smooth)}
         if config.class_loss == "spread":
-            progress = jnp.minimum(step / (config.spread_steps or _FEWEST_SPREAD_STEPS), 1)
-            margin = _FIRST_SPREAD + (_LAST_SPREAD - _FIRST_SPREAD) * progress
-            loss = spread_loss(scores, present, margin=margin)
+            loss = spread_loss(scores, present, margin=config.spread_at(step))
         elif config.class_loss == "logistic":
             loss = logistic_loss(scores, present, down_weight=config.down_weight)
         else:
@@ -242,14 +187,16 @@ class ClassificationTask(TaskKind):
         return jnp.where(counts > 0, present @ jnp.array(self.class_weights) / counts, 1)
 
     def kept(self, predictions: Predictions, batch: Batch) -> Predictions:
-        return super().kept(predictions, batch) | {"targets": batch["label"]}
+        kept = super().kept(predictions, batch) | {"targets": batch["label"]}
+        if isinstance(self.threshold, tuple):  # which differ between the folds that are pooled
+            kept["predicted"] = self.decide(predictions["scores"])
+        return kept
 
     def figures(self, kept: Predictions) -> dict[str, Any]:
         if (present := _present_in(kept)) is None:
             return {}
         scores, known = kept["scores"], known_in(kept["targets"])
-        predicted = np.asarray(self.decide(scores, kept["targets"]))
-        outcomes = present, predicted if known is None else predicted & known
+        outcomes = present, self._predicted_in(kept)
         return {
             **class_figures.figures(*outcomes, scores, known),
             "classes": class_figures.rows(self.class_names, *outcomes),
@@ -262,6 +209,39 @@ class ClassificationTask(TaskKind):
         if (known := known_in(kept["targets"])) is not None:
             return Calibration.learnt(kept["scores"][known, None], present[known, None], True)
         return Calibration.learnt(kept["scores"], present, self.has_several)
+
+    def tuned_on(self, kept: Predictions, calibration: Calibration) -> Settings:
+        """Any fields that held-out examples choose: a `threshold` for each class."""
+        if self.threshold is None or (present := _present_in(kept)) is None:
+            return {}
+        scores, known = kept["scores"], known_in(kept["targets"])
+        chances = calibration.probabilities(scores, True)
+        columns = zip(scores.T, chances.T, present.T, strict=True)
+        rows = np.ones_like(present) if known is None else known
+        found = (
+            best_threshold(*(x[k] for x in each)) for each, k in zip(columns, rows.T, strict=True)
+        )
+        return {"threshold": [THRESHOLD if x is None else x for x in found]}
+
+    def by_class(self, kept: Predictions) -> dict[str, np.ndarray]:
+        if (present := _present_in(kept)) is None:
+            return {}
+        return {"recall": np.where(present, self._predicted_in(kept), np.nan)}
+
+    def cases(self, kept: Predictions) -> dict[str, Any]:
+        if (present := _present_in(kept)) is None:
+            return {}
+        predicted, known = self._predicted_in(kept), known_in(kept["targets"])
+        chances = self.calibration.probabilities(kept["scores"], self.has_several)
+        if self.has_several:  # that of the whole answer
+            each = np.where(predicted, chances, 1 - chances)
+            probability = each.prod(1, where=True if known is None else known)
+        else:
+            probability = chances.max(1)
+        names = np.array(self.class_names, object)
+        truth, answer = ([";".join(names[row]) for row in x] for x in (present, predicted))
+        right = (present == predicted).all(1).astype(int)
+        return {"truth": truth, "answer": answer, "probability": probability, "right": right}
 
     def answers(self, predictions: Predictions) -> Prediction:
         scores, classes = predictions["scores"], self.classes
@@ -279,10 +259,12 @@ class ClassificationTask(TaskKind):
     def columns(self, prediction: Predictions) -> dict[str, Any]:
         scores, cells = prediction["scores"], dict[str, Any]()
         ranked = np.argsort(-scores, kind="stable")
+        (chances,) = self.calibration.probabilities(scores[None], self.has_several)
         for rank, label in enumerate(ranked[: self.top_k], 1):
             suffix = f"_{rank}" if rank > 1 else ""
             cells[f"label{suffix}"] = self.class_names[label]
             cells[f"score{suffix}"] = float(scores[label])
+            cells[f"probability{suffix}"] = float(chances[label])
         if self.has_several:
             predicted = self.decide(scores)
             cells["labels"] = ";".join(self.class_names[k] for k in ranked if predicted[k])
@@ -292,7 +274,14 @@ class ClassificationTask(TaskKind):
         return cells
 
     def export_notes(self) -> dict[str, Any]:
-        return super().export_notes() | {"multi_label": self.has_several}
+        notes = super().export_notes() | {"multi_label": self.has_several}
+        return notes | ({} if self.threshold is None else {"threshold": self.threshold})
+
+    def _predicted_in(self, kept: Predictions) -> np.ndarray:
+        """`[N, J]`, and false where the label is unknown."""
+        targets, known = kept["targets"], known_in(kept["targets"])
+        found = kept["predicted"] if "predicted" in kept else self.decide(kept["scores"], targets)
+        return np.asarray(found if known is None else found & known)
 
     @property
     def has_several(self) -> bool:
@@ -335,24 +324,3 @@ def sampled_labels(dataset: Dataset) -> np.ndarray:
 def _counts(dataset: Dataset, names: tuple[str, ...]) -> np.ndarray:
     labels = labels_of(dataset.train)
     return (labels > 0).sum(0) if labels.ndim > 1 else np.bincount(labels, minlength=len(names))
-
-
-def class_weights_of(text: str, names: tuple[str, ...], counts: np.ndarray) -> tuple[float, ...]:
-    """Each class's weight, scaled so that the mean over the `counts` of training labels is 1.
-
-    >>> class_weights_of("balanced", ("a", "b"), np.array([1, 4]))
-    (2.5, 0.625)
-    """
-    weights = 1 / np.maximum(counts, 1) if text == "balanced" else np.ones(len(names))
-    for entry in re.findall(r",?([^=]*=?[^,]*)", text)[:-1] if text != "balanced" else ():
-        name, _, number = (part.strip() for part in entry.rpartition("="))
-        try:
-            weights[names.index(name)] = weight = float(number)
-        except ValueError:
-            weight = math.nan
-        if not 0 < weight < math.inf:
-            raise CapsjaxError(
-                f"--class_weights takes 'balanced' or CLASS=WEIGHT,... with positive weights and "
-                f"classes such as {names[0]}, not '{entry}'."
-            )
-    return tuple((weights * counts.sum() / (weights @ counts)).tolist())

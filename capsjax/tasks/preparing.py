@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +90,7 @@ def load_own(
     source: Input | None = None,
     source_splits: StoredSplits | None = None,
     earlier: Earlier | None = None,
+    tokenizer_for: Callable[[Any], Settings] = lambda texts: {},
 ) -> OwnData:
     """Reads and splits the data.
 
@@ -100,6 +101,7 @@ def load_own(
         source: the input of the run that this one starts from.
         source_splits: that run's. What it learnt from is in no test.
         earlier: a run whose reading and splits to keep.
+        tokenizer_for: for new training texts, gives any `backbone` and its `tokenizer`.
     """
     settings = settings or {}
     input, found = _find(config, settings, given, earlier.kind.class_names if earlier else ())
@@ -109,7 +111,8 @@ def load_own(
         name = settings.get("task") or _task_for(found.labelled)
         kind = restored(TASKS, name, settings, settings=settings)
         if isinstance(input, TextInput) and isinstance(source, TextInput):
-            input = dataclasses.replace(input, tokenizer=source.tokenizer)  # its layers know those
+            # Its layers know those tokens.
+            input = dataclasses.replace(input, tokenizer=source.tokenizer, backbone=source.backbone)
         input = dataclasses.replace(input, keeps_size=kind.is_dense)
     labelled = found.as_classes() if kind.labels_are_classes else found.labelled
     if kind.is_dense and config.image_size:
@@ -119,6 +122,8 @@ def load_own(
 
     # The models of all the folds must take the same stored examples, to predict together.
     learnt = decoded.labelled.where("train") if config.folds else places["train"]
+    if isinstance(input, TextInput) and not input.tokenizer:
+        input = dataclasses.replace(input, **tokenizer_for(decoded.labelled.only(learnt).inputs))
     decoded = input.encoded(decoded, learnt)
     input = input if earlier else dataclasses.replace(input, **decoded.facts)
     account = decoded.labelled.passing_over(*_left_out(survey, places)).account

@@ -146,7 +146,9 @@ class RegressionTask(TaskKind):
         return len(self.class_names) + 1
 
     def predictions(self, outputs: Classification) -> Predictions:
-        if outputs.poses is not None:
+        if outputs.values is not None:
+            read = outputs.values[:, :-1].astype(jnp.float32) * _row(self.deviations)
+        elif outputs.poses is not None:
             read = outputs.poses[:, :-1, 0].astype(jnp.float32) * _row(self.units)
         else:
             logits = outputs.scores if outputs.logits is None else outputs.logits
@@ -172,6 +174,15 @@ class RegressionTask(TaskKind):
             for k, name in enumerate(self.class_names)
         ]
         return {name: float(x.mean()) for name, x in figures.items()} | {"columns": rows}
+
+    def cases(self, kept: Predictions) -> dict[str, Any]:
+        columns = dict[str, Any]()
+        for title, key in (("truth", "targets"), ("answer", "less_offsets")):
+            rows = [
+                self.columns({"values": x}) for x in kept[key].astype(np.float64) + self.offsets
+            ]
+            columns |= {f"{title}_{x}": [row[x] for row in rows] for x in self.class_names}
+        return columns
 
     def answers(self, predictions: Predictions) -> Predictions:
         values = predictions["less_offsets"].astype(np.float64) + self.offsets

@@ -15,7 +15,7 @@ from capsjax.tasks.classification import LossConfig
 
 # All that the built-in tasks read of their settings under `jit`, and the fields that they do not.
 _COMPILED_SETTINGS = (*LossConfig().to_dict(), "multi_label", "ignore_labels")
-_NOT_COMPILED = ("class_names", "settings", "label_values", "calibration")
+_NOT_COMPILED = ("class_names", "settings", "label_values", "calibration", "in_one_piece")
 
 
 def signature(model: nn.Module, input: Input, kind: TaskKind) -> tuple | None:
@@ -59,8 +59,8 @@ def with_numbers(input: Input, kind: TaskKind, numbers: Any) -> tuple[Input, Tas
 
 
 def _options(instance: Any) -> dict[str, Any]:
-    """Its fields, without what was learnt from the data."""
-    fields = (x for x in dataclasses.fields(instance) if "fact" not in x.metadata)
+    """Its fields, without what was learnt from the data, but for any switches."""
+    fields = (x for x in dataclasses.fields(instance) if "fact" not in x.metadata or x.type is bool)
     return {x.name: getattr(instance, x.name) for x in fields if x.name != "preprocessing"}
 
 

@@ -27,9 +27,9 @@ from capsjax.inputs import Input
 from capsjax.models import Classification
 from capsjax.models.unet import LEVELS
 from capsjax.registry import fact
-from capsjax.tasks import regions
+from capsjax.tasks import mask_shapes, regions
 from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind, TaskSpec
-from capsjax.tasks.classification import class_weights_of
+from capsjax.tasks.class_losses import class_weights_of
 from capsjax.tasks.mask_reading import Masks, Reader
 from capsjax.tasks.mask_values import Legend, Wishes, legend_of
 
@@ -38,6 +38,11 @@ _MULTIPLE = 2**LEVELS
 _MOST_DEFAULT_PIXELS, _BATCH_SIZES = {2: 128**2, 3: 50_000}, {2: 8, 3: 4}
 _STEPS, _PATCHES_AT_ONCE = 1500, 8
 _MASKS_MB, _MOST_PIXELS = 1024, 2**24
+_TO_STITCH = (
+    "Spread patches evenly, so that they overlap by at least half. Add their scores, weighted by a "
+    "Gaussian whose deviation is an eighth of each side. Of each class in `in_one_piece`, keep "
+    "only the largest piece."
+)
 
 
 def _are_masks(labelled: Labelled) -> bool:
@@ -59,6 +64,7 @@ class SegmentationTask(TaskKind):
         class_weights: of each class's pixels in the cross-entropy. Dice weighs classes alike.
         patch: the sides of a patch.
         region_names: if the masks have a channel for each region. A code then has a bit for each.
+        in_one_piece: the classes whose stray islands are removed, as validation has chosen.
     """
 
     labels_are_classes: ClassVar[bool] = False
@@ -74,6 +80,7 @@ class SegmentationTask(TaskKind):
     mask_values: tuple[str, ...] = option(
         (), "The values that are classes, such as 0,1,255, or all. By default the masks tell."
     )
+    mask_names: tuple[str, ...] = option((), "Names for its classes, such as 1=liver,2=tumour.")
     mask_threshold: int | None = option(
         None, "Read masks as 255 above this grey level and 0 elsewhere, to join their classes."
     )
@@ -93,6 +100,7 @@ class SegmentationTask(TaskKind):
     class_weights: tuple[float, ...] | None = fact(None, is_traced=True)
     patch: tuple[int, ...] = fact(())
     region_names: tuple[str, ...] = fact(())
+    in_one_piece: tuple[int, ...] = fact(())
 
     def learnt_from(self, labelled: Labelled) -> Self:
         train = labelled.only(labelled.where("train"))
@@ -104,6 +112,8 @@ class SegmentationTask(TaskKind):
             region_names=names,
             are_boolean=all(getattr(x, "dtype", None) == np.bool_ for x in train.labels),
         )
+        if names and self.mask_names:
+            raise CapsjaxError("--mask_names is for classes, and these masks have regions.")
         if names:
             return task._with_classes(train)
         wishes = Wishes(self.mask_values, self._ignored, self.background, len(self.class_names))
@@ -111,6 +121,7 @@ class SegmentationTask(TaskKind):
         titles = legend.names(legend.codes)
         if self.class_names and all(x.isdigit() and int(x) < len(self.class_names) for x in titles):
             titles = [self.class_names[int(title)] for title in titles]
+        titles = _renamed(titles, legend.names(legend.codes), self.mask_names)
         return dataclasses.replace(task, class_names=tuple(titles), **legend._asdict())
 
     def targets(self, labelled: Labelled) -> np.ndarray:
@@ -223,6 +234,44 @@ class SegmentationTask(TaskKind):
         ]
         return {"dice": float(scored.mean()) if scored.count() else 1.0, "classes": rows}
 
+    def by_class(self, kept: Predictions) -> dict[str, np.ndarray]:
+        return {"dice": dice_of_cases(kept)[:, 1:]}
+
+    def cases(self, kept: Predictions) -> dict[str, Any]:
+        dice = dice_of_cases(kept)[:, 1:]
+        distances = kept["distances"][np.unique(kept["case"], return_index=True)[1]]
+        each = {"dice": dice, "iou": dice / (2 - dice)}
+        each |= {"surface_distance": distances[..., 0], "surface_distance_95": distances[..., 1]}
+        columns = {k: np.ma.masked_invalid(x).mean(1).filled(np.nan) for k, x in each.items()}
+        for index, name in enumerate(self.scored_names if len(self.scored_names) > 1 else ()):
+            columns |= {f"{k}_of_{name}": x[:, index] for k, x in each.items()}
+        return columns
+
+    def distances(
+        self, classes: np.ndarray, true: np.ndarray, steps: Sequence[float]
+    ) -> np.ndarray:
+        """`[scored names, 2]`: the `surface_distances` of one whole case."""
+        classes, table = np.where(true == IGNORED, IGNORED, classes), self._scored_members
+        steps = steps or (1,) * true.ndim
+        return np.array(
+            [mask_shapes.surface_distances(x[classes], x[true], steps) for x in table.T[1:]]
+        )
+
+    def whole(
+        self, cases: Sequence[np.ndarray], score: Callable[..., np.ndarray]
+    ) -> list[np.ndarray]:
+        """The classes of stored examples of any size. `score` is as for `stitched`."""
+        found = stitched(cases, self.patch, _PATCHES_AT_ONCE, score)
+        return [mask_shapes.without_islands(x, self.in_one_piece) for x in found]
+
+    def tuned_on(
+        self, predicted: Sequence[np.ndarray], true: Sequence, learnt: Sequence
+    ) -> Settings:
+        """Any fields that held-out masks choose. `learnt` are some of the training masks."""
+        numbers = () if self.region_names else range(1, self.capsules)
+        chosen = [x for x in numbers if mask_shapes.has_stray_islands(x, predicted, true, learnt)]
+        return {"in_one_piece": chosen} if chosen else {}
+
     @property
     def scored_names(self) -> tuple[str, ...]:
         """What has a Dice of its own: the regions, or else the classes but the background."""
@@ -235,13 +284,13 @@ class SegmentationTask(TaskKind):
         checked = [input.checked(np.asarray(x)[None])[0] for x in examples]
         familiarity: list[list[float]] = [[] for _ in checked]
 
-        def label(patches: np.ndarray, owners: Sequence[int]) -> np.ndarray:
+        def score(patches: np.ndarray, owners: Sequence[int]) -> np.ndarray:
             found = forward(patches)
             for owner, value in zip(owners, found.get("familiarity", ()), strict=False):
                 familiarity[owner].append(value)
-            return found["classes"]
+            return found["scores"]
 
-        classes = stitched(checked, self.patch, _PATCHES_AT_ONCE, label)
+        classes = self.whole(checked, score)
         grids = [getattr(x, "grid", None) for x in examples]
         sides = [x.in_upright_order(x.sides) if x else () for x in grids]
         classes, values = list(map(stretched, classes, sides)), self._values
@@ -277,8 +326,12 @@ class SegmentationTask(TaskKind):
 
     def export_notes(self) -> dict[str, Any]:
         values = self._values.tolist()
-        how = "Overlap the patches by a quarter, and take each pixel from the nearest centre."
-        return super().export_notes() | {"mask_values": values, "larger_inputs": how}
+        notes = {
+            "mask_values": values,
+            "larger_inputs": _TO_STITCH,
+            "in_one_piece": self.in_one_piece,
+        }
+        return super().export_notes() | notes
 
     @property
     def _ignored(self) -> set[str]:
@@ -295,6 +348,16 @@ class SegmentationTask(TaskKind):
     @property
     def _members(self) -> np.ndarray:
         return regions.members(self.codes, len(self.region_names))
+
+    @property
+    def _scored_members(self) -> np.ndarray:
+        """`[256, 1 + scored names]`: which of those each number of a mask counts for."""
+        names = self.region_names or self._legend.names(self.codes)[1:]
+        table = np.eye(IGNORED + 1, 1 + len(names), dtype=bool)
+        if self.region_names:
+            table[:] = False
+            table[: len(self._members), 1:] = self._members
+        return table & np.array([True, *(name not in self._ignored for name in names)])
 
     @property
     def _values(self) -> np.ndarray:
@@ -350,9 +413,7 @@ class SegmentationTask(TaskKind):
     def _counts(self, classes: Array, targets: Array) -> Array:
         """`[N, 3, classes]`: the pixels that are rightly predicted, predicted, and true."""
         if self.region_names:
-            table = np.zeros((IGNORED + 1, 1 + len(self.region_names)), bool)
-            table[: len(self._members), 1:] = self._members
-            table[:, 1:] &= np.array([name not in self._ignored for name in self.region_names])
+            table = self._scored_members
             classes = jnp.where(targets == IGNORED, IGNORED, classes)
             found, real = (jnp.asarray(table)[x.reshape(len(x), -1)] for x in (classes, targets))
             return jnp.stack([x.sum(1) for x in (found & real, found, real)], 1)
@@ -361,6 +422,21 @@ class SegmentationTask(TaskKind):
         is_scored = np.array([name not in self._ignored for name in self._legend.names(self.codes)])
         counts = jnp.stack([x.sum(2) for x in (predicted & true, predicted, true)], 1)
         return counts if is_scored.all() else counts * is_scored[None, None]
+
+
+def _renamed(titles: Sequence[str], values: Sequence[str], entries: Sequence[str]) -> list[str]:
+    """The classes' titles, with those that `entries` of `VALUE=NAME` give."""
+    named = dict(zip(values, titles, strict=True))
+    for entry in entries:
+        value, _, name = (part.strip() for part in entry.partition("="))
+        if value not in named or not name:
+            raise CapsjaxError(
+                f"--mask_names takes VALUE=NAME, for the values {listed(values)}, not '{entry}'."
+            )
+        named[value] = name
+    if entries and len(set(named.values())) < len(named):
+        raise CapsjaxError("--mask_names gives two classes one name.")
+    return list(named.values())
 
 
 def _stacked(each: Sequence[np.ndarray]) -> np.ndarray:

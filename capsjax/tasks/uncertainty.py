@@ -61,7 +61,18 @@ class Scored(NamedTuple):
 
     def tables(self, kind: TaskKind) -> dict[str, list]:
         """The task's tables, such as that of each class's precision and recall."""
-        return {name: x for name, x in kind.figures(self.kept).items() if isinstance(x, list)}
+        tables = {name: x for name, x in kind.figures(self.kept).items() if isinstance(x, list)}
+        for name, shares in kind.by_class(self.kept).items():
+            for row, column in zip(tables.get("classes", ()), shares.T, strict=False):
+                row[f"{name}_interval"] = self._interval_of(column)
+        return tables
+
+    def _interval_of(self, shares: np.ndarray) -> list[float] | None:
+        """That of the mean of one share for each example, of which those that are NaN have none."""
+        if not (some := ~np.isnan(shares)).any():
+            return None
+        own = Scored.of(TaskKind(), {"accuracy": shares[some]}, {}, self.units[some])
+        return Trials(TaskKind(), [[own]]).interval("accuracy")
 
     def influences(self, kind: TaskKind, values: dict[str, float]) -> dict[str, Influence]:
         """Those of the headline figures, which are reported as these `values`."""

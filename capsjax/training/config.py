@@ -126,29 +126,32 @@ class TrainingConfig(Config):
             raise CapsjaxError("Give the length of the run with --steps or --epochs.")
         return self.steps
 
-    def learning_rates(self, total_steps: int, restart: Restart | None = None) -> optax.Schedule:
+    def learning_rates(
+        self, total_steps: int | jax.Array, restart: Restart | None = None
+    ) -> optax.Schedule:
         """The schedule: a function from the number of updates done to the next one's rate.
 
         After a `restart` it warms up again, from the rate that it had.
         """
-        warmup = self.warmup_steps
-        if self.schedule == "cosine":
-            # A short run warms up for only a quarter of its length, as long as that is safe.
-            warmup = min(warmup, max(total_steps // 4, _SHORTEST_WARMUP))
 
         def rate(step: jax.typing.ArrayLike) -> jax.Array:
-            step = jnp.asarray(step, jnp.float32)
+            step, total, warmup = (
+                jnp.asarray(x, jnp.float32) for x in (step, total_steps, self.warmup_steps)
+            )
             decay = jnp.ones(())
             if self.schedule == "cosine":
-                fraction = jnp.clip((step - warmup) / max(total_steps - warmup, 1), 0, 1)
+                # A short run warms up for only a quarter of its length, as long as that is safe.
+                warmup = jnp.minimum(warmup, jnp.maximum(total // 4, _SHORTEST_WARMUP))
+                fraction = jnp.clip((step - warmup) / jnp.maximum(total - warmup, 1), 0, 1)
                 decay = (1 + jnp.cos(jnp.pi * fraction)) / 2
             elif self.schedule == "exponential":
                 decay = self.decay_rate ** (step / self.decay_steps)
-            warmth = jnp.minimum(1, (step + 1) / max(warmup, 1))
+            warmth = jnp.minimum(1, (step + 1) / jnp.maximum(warmup, 1))
             planned = warmth * jnp.maximum(self.learning_rate * decay, self.min_learning_rate)
             if restart is None:
                 return planned
-            length = min(max(warmup, _SHORTEST_WARMUP), max((total_steps - restart.step) // 2, 1))
+            half_of_the_rest = jnp.maximum((total - restart.step) // 2, 1)
+            length = jnp.minimum(jnp.maximum(warmup, _SHORTEST_WARMUP), half_of_the_rest)
             share = jnp.clip((step - restart.step + 1) / (length + 1), 0, 1)
             return jnp.minimum(planned, restart.rate + share * (planned - restart.rate))
 

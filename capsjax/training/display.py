@@ -7,11 +7,12 @@ from typing import Self
 
 from tqdm import tqdm
 
-from capsjax.console import Bar, say
+from capsjax.console import Bar, duration, say
 from capsjax.training.task import Task
 
 _SECONDS_BETWEEN_LINES = 30
 _NOTEBOOK_COLUMNS = 100
+_TIMINGS_FOR_A_FORECAST, _SHORTEST_FORETOLD = 8, 20
 _ADDED_BY_THE_LOOP = ("step", "loss", "learning_rate", "gradient_norm")
 
 
@@ -20,7 +21,7 @@ class Display:
 
     def __init__(self, task: Task, step: int, total: int) -> None:
         self._task, self._total = task, total
-        self._last_line = -float("inf")
+        self._last_line, self._timings = -float("inf"), 0
         in_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
         has_bar = in_notebook or sys.stderr.isatty()
         self._has_lines = not has_bar
@@ -45,9 +46,12 @@ class Display:
 
     def show(self, step: int, metrics: Mapping[str, float], seconds_per_step: float) -> None:
         """Reports that `step` updates are done."""
+        self._timings, left = self._timings + 1, (self._total - step) * seconds_per_step
+        if self._timings == _TIMINGS_FOR_A_FORECAST and left > _SHORTEST_FORETOLD:
+            say(f"Training will take about {duration(left)}.")
         parts = [f"step {step:,}/{self._total:,}"]
         parts += [f"{name} {metrics[name]:.4f}" for name in ("loss", *self._shown(metrics))]
-        parts += [f"{tqdm.format_interval((self._total - step) * seconds_per_step)} left"]
+        parts += [f"{tqdm.format_interval(left)} left"]
         line = ", ".join(parts)
         is_due = step == self._total or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
         if not self._bar.disable:

@@ -51,9 +51,9 @@ class Engine:
         self._optimizer_at = task.optimizer and Program.of(task.optimizer)
         # The code depends on none of these, so runs that differ in them share it.
         alike = config.override(seed=0, log_every=1, checkpoint_every=1, patience=None)
-        self._alike = alike.override(steps=self.total_steps)
+        self._alike = alike.override(steps=1)
         of_state = TrainingConfig(steps=1, muon=config.muon, ema_decay=config.ema_decay)
-        of_state = self._alike if task.optimizer else of_state
+        of_state = alike.override(steps=self.total_steps) if task.optimizer else of_state
         self._init = shared(_initialiser, self._start, of_state, self._optimizer_at)
         self.shapes: State = self._init.eval_shape(self._start.numbers, config.seed)
         weights = memory.bytes_of((self.shapes, self.shapes.variables["params"]))
@@ -88,12 +88,10 @@ class Engine:
     def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()
-        has_no_length = self._config.schedule != "cosine" and not restart
-        config = self._alike.override(steps=1) if has_no_length else self._alike
-        self.run = shared(_stepper, self._objective, config, self._optimizer_at, restart)
+        self.run = shared(_stepper, self._objective, self._alike, self._optimizer_at, restart)
         self.step = int(state.step)
         self._state, self._fixed = parallel.replicate(
-            (state, (self._objective.numbers, self._resident))
+            (state, (self._objective.numbers, self._resident, np.float32(self.total_steps)))
         )
         # Zeros stand in for the batches, which are not read until the step is known to fit.
         leading = (len(self._positions), self.steps_per_dispatch, self._positions.shape[1])
@@ -181,13 +179,12 @@ def _initialiser(init: Program, config: TrainingConfig, optimizer_at: Any) -> An
 def _stepper(
     program: Program, config: TrainingConfig, optimizer_at: Any, restart: Restart | None
 ) -> Any:
-    rates = config.learning_rates(config.total_steps(0), restart)
-    optimizer = optimizer_of(optimizer_at, config, rates)
-
     def take_steps(
         state: State, fixed: Any, batches: Batch, positions: Array, seed: Array, signal: Array
     ) -> tuple[State, Metrics, Array]:
-        (numbers, data), key = fixed, jax.random.fold_in(jax.random.key(seed), 1)
+        (numbers, data, total_steps), key = fixed, jax.random.fold_in(jax.random.key(seed), 1)
+        rates = config.learning_rates(total_steps, restart)
+        optimizer = optimizer_of(optimizer_at, config, rates)
         objective = functools.partial(program.function, numbers)
 
         def take_step(state: State, fed: Batch) -> tuple[State, Metrics]:

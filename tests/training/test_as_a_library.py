@@ -28,7 +28,7 @@ def run(workdir):
     train(task, CONFIG.override(steps=4, checkpoint_every=2), workdir)
 """
 COMPARE = """
-import asyncio, logging, os, signal, sys, threading, warnings, jax
+import asyncio, gc, logging, os, signal, sys, threading, time, warnings, jax
 
 asyncio.set_event_loop(asyncio.new_event_loop())
 options = list(jax.config.values)
@@ -47,9 +47,12 @@ def state():
 jax.devices()
 before = state()
 run(sys.argv[1])
-for thread in set(threading.enumerate()) - set(before["threads"]):
-    thread.join(10)  # Orbax tells its workers to end, but does not wait for them
-changed = [name for name, x in state().items() if x != before[name]]
+# Orbax does not wait for its workers, and those of a pool end only once it has been collected.
+deadline = time.monotonic() + 60
+while threading.enumerate() != before["threads"] and time.monotonic() < deadline:
+    gc.collect()
+    time.sleep(0.1)
+changed = {name: (before[name], x) for name, x in state().items() if x != before[name]}
 assert not changed, changed
 """
 
