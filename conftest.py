@@ -36,6 +36,8 @@ os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="capsjax-tests-")
     os.environ["CAPSJAX_CACHE"] = _cache.name
+    # Or else the default model would depend on which backbones this machine has fetched.
+    os.environ["HF_HUB_CACHE"] = f"{_cache.name}/hub"
     _prune_compiled()
     if _can_hold_the_files("/dev/shm"):  # a disk takes milliseconds to sync or delete each one
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")

@@ -97,7 +97,9 @@ class Races:
     def _race_inference(self, name: str, racer: Subject, size: int) -> None:
         run, stored = racer.run, racer.data["image"][:size]
         assert run is not None
-        outputs = run._with_familiarity(stored)  # what `predict` runs, with a dense model's scores too
+        outputs = run._with_familiarity(
+            stored
+        )  # what `predict` runs, with a dense model's scores too
         ours = outputs.get("poses", outputs["scores"])
         calls: dict[str, Callable[[], Any]] = {}
         for peer, runner in self._runners(racer, _IN_INFERENCE).items():

@@ -123,7 +123,7 @@ class ClassifierConfig(Config):
                 "label_smoothing",
             }
             ignored |= dict.fromkeys(of_capsules, f"--model={network.model}")
-        elif self.loss.class_loss != "softmax":
+        else:
             ignored["label_smoothing"] = f"--model={network.model}"
         return ignored
 

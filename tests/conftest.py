@@ -1,9 +1,11 @@
 import signal
 
 import pytest
+from huggingface_hub import constants as hub_constants
 
 from capsjax import cli
 from capsjax.cli import commands, doctor, experiment
+from capsjax.errors import CapsjaxError
 from capsjax.inputs import INPUTS
 from capsjax.layers import ROUTERS
 from capsjax.models import MODELS
@@ -38,6 +40,22 @@ def store(monkeypatch):
         remote.store_for.cache_clear()
         yield served
     remote.store_for.cache_clear()
+
+
+@pytest.fixture
+def from_the_hub(monkeypatch):
+    """Calls a reader of a backbone's files with this machine's own cache, or skips the test."""
+    monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", f"{hub_constants.HF_HOME}/hub")
+
+    def read(reader, kind):
+        try:
+            return reader(kind, None, offline=False)
+        except CapsjaxError as error:
+            if "not on this machine" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    return read
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import numpy as np
 from capsjax.config import Settings
 from capsjax.console import warn
 from capsjax.data import labels_of
+from capsjax.data.examples import count_of
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import ImageInput, TextInput
 from capsjax.models import MODELS
@@ -19,7 +20,7 @@ from capsjax.models.backbones import BACKBONES, NONE, TOKENIZER, WEIGHTS, from_t
 from capsjax.recipe import MUON, Recipe
 from capsjax.stages.mirroring import may_mirror
 from capsjax.stages.request import Request
-from capsjax.tasks import ClassificationTask, RegressionTask, SegmentationTask
+from capsjax.tasks import ClassificationTask, RegressionTask
 from capsjax.tasks.preparing import OwnData
 from capsjax.training import parallel
 
@@ -75,43 +76,56 @@ def start_for_images(request: Request[Recipe], data: OwnData) -> Choice:
 
 def for_the_model(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     """Size, length and augmentation, once the model is known. A later choice wins."""
-    config, train, input, kind = request.config, data.dataset.train, data.input, data.kind
-    model, shape, weights = config.network.model, input.scale.input_shape, config.weights
+    config, train, kind = request.config, data.dataset.train, data.kind
+    model, shape = config.network.model, data.input.scale.input_shape
     epoch = math.ceil(len(train) / config.training.batch_size)
     sized = dict(
         MODELS.spec(model).fit(shape, kind.capsules, {**kind.data_settings(), **request.settled})
     )
     sized["steps"] = max(sized.pop("epochs", 10) * epoch, sized.get("steps", 400))
     sized["checkpoint_every"] = min(max(epoch, sized.get("checkpoint_every", 50)), 2000)
-    yield Choice({**sized, **kind.data_settings(), **input.shape_settings()})
-
-    if weights and weights.is_outside:
-        yield Choice({"label_smoothing": 0.1})
-        if len(train) < 2000:  # so small a validation split would only pick a lucky checkpoint
-            yield Choice({"checkpoint_every": sized["steps"]})
-        else:
-            larger = {"token_layer": 384, "learning_rate": 4e-3, "steps": max(10 * epoch, 2000)}
-            yield Choice(larger, "there are examples enough for a layer before the votes")
-        if len(train) + len(data.dataset.test) > (50_000 if isinstance(input, TextInput) else 5000):
-            yield Choice({"dtype": "bfloat16"}, "so many examples pass the backbone in bfloat16")
-    elif model in ("deep", "deep_cnn") and isinstance(input, ImageInput):
-        is_large = len(train) >= 10_000 and (config.budget.minutes or math.inf) >= 10
-        side, steps = min(shape[:2]), min(max(30 * epoch, 2000), 60_000)
-        size = {"width": 48 if is_large else 24, "steps": steps}
-        yield Choice(MUON | size, "the width and the length follow the number of examples")
-        if isinstance(kind, ClassificationTask):  # other targets may move with the image
-            yield Choice({"shift": side // 8, "erase": side // 4})
-            yield Choice({"reconstruction": math.prod(shape) <= 32 * 32})
-            if "flip" not in request.settled:
-                mirrors, reason = parallel.from_leader(lambda: may_mirror(data.dataset))
-                yield Choice({"flip": mirrors}, reason)
-    elif isinstance(kind, SegmentationTask):
-        yield Choice(MUON | {"weight_decay": 0.05})
-
-    if isinstance(kind, ClassificationTask) and (labels := labels_of(train)).ndim == 1:
+    yield Choice({**sized, **kind.data_settings(), **data.input.shape_settings()})
+    if config.weights and config.weights.is_outside:
+        yield from _for_a_head(data, sized["steps"])
+    elif model in ("deep", "deep_cnn") and isinstance(data.input, ImageInput):
+        yield from _for_deep(request, data)
+    elif model in ("caps_unet", "unet"):
+        steps = min(max(25 * count_of(train), 1500), 10_000)
+        yield Choice(MUON | {"weight_decay": 0.05, "steps": steps, "checkpoint_every": steps // 5})
+    if type(kind) is ClassificationTask and (labels := labels_of(train)).ndim == 1:
         counts = np.bincount(labels)
         if counts.max() > 4 * counts.min():
-            yield Choice({"class_weights": "softened"}, "some classes are rare, so they weigh more")
+            fair = {"class_weights": "softened", "select_by": "balanced_accuracy"}
+            yield Choice(fair, "some classes are rare, so they weigh more")
+
+
+def _for_a_head(data: OwnData, steps: int) -> Iterator[Choice]:
+    yield Choice({"label_smoothing": 0.1})
+    if len(data.dataset.train) < 2000:  # its validation would only pick a lucky checkpoint
+        yield Choice({"checkpoint_every": steps})
+    else:
+        larger = {"token_layer": 384, "learning_rate": 4e-3, "steps": max(steps, 2000)}
+        yield Choice(larger, "there are examples enough for a layer before the votes")
+    many = 50_000 if isinstance(data.input, TextInput) else 5000
+    if _learnt_from(data) + len(data.dataset.test) > many:
+        yield Choice({"dtype": "bfloat16"}, "so many examples pass the backbone in bfloat16")
+
+
+def _for_deep(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
+    examples, shape = len(data.dataset.train), data.input.scale.input_shape
+    is_large = examples >= 10_000 and (request.config.budget.minutes or math.inf) >= 10
+    batch_size = request.settled.get("batch_size", 128 if is_large else 64)
+    epoch = math.ceil(examples / batch_size)
+    steps = min(max(30 * epoch, 2000), 60_000)
+    size = {"width": 64 if is_large else 24, "batch_size": batch_size}
+    length = {"steps": steps, "checkpoint_every": min(steps // 5, 2000)}
+    yield Choice(MUON | size | length, "the size and the length follow the number of examples")
+    if type(data.kind) is ClassificationTask:  # other targets may move with the image
+        yield Choice({"shift": min(shape[:2]) // 8, "erase": min(shape[:2]) // 4})
+        yield Choice({"reconstruction": math.prod(shape) <= 32 * 32})
+        if "flip" not in request.settled:
+            mirrors, reason = parallel.from_leader(lambda: may_mirror(data.dataset))
+            yield Choice({"flip": mirrors}, reason)
 
 
 def _is_built_in(data: OwnData) -> bool:

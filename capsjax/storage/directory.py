@@ -202,7 +202,7 @@ class RunDirectory:
         """Stores them, unless it has. Runs in one folder share the file, if it can be linked."""
         if (path := self.path / _BACKBONE).exists():
             return
-        np.savez(buffer := io.BytesIO(), **weights)
+        np.savez(buffer := io.BytesIO(), **dict(sorted(weights.items())))
         data, beside = buffer.getvalue(), glob.escape(str(self.path.parent))
         for other in glob.iglob(f"{beside}/*/{_BACKBONE}"):
             with contextlib.suppress(OSError):

@@ -23,7 +23,7 @@ class LossConfig(Config):
     class_loss: str = option(
         "margin",
         "The loss on the class capsules.",
-        choices=("margin", "spread", "logistic", "softmax"),
+        choices=("margin", "spread", "logistic"),
     )
     spread_steps: int | None = option(
         None,
@@ -49,7 +49,6 @@ class LossConfig(Config):
             "margin": ("spread_steps",),
             "spread": (*margins, "down_weight"),
             "logistic": (*margins, "spread_steps"),
-            "softmax": (*margins, "spread_steps", "down_weight"),
         }[self.class_loss]
         return dict.fromkeys(unread, f"--class_loss={self.class_loss}")
 

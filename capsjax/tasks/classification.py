@@ -14,7 +14,6 @@ from capsjax.data.examples import Batch, labels_of, select
 from capsjax.data.labelled import Labelled
 from capsjax.losses import logistic_loss, multi_hot, spread_loss
 from capsjax.models import Classification
-from capsjax.models.classification import from_lengths
 from capsjax.order import example_indices
 from capsjax.registry import Spec, fact
 from capsjax.tasks import class_figures
@@ -147,9 +146,8 @@ class ClassificationTask(TaskKind):
         present, known = multi_hot(targets, scores.shape).astype(jnp.float32), known_in(targets)
         if known is not None:  # an absent class with so low a score costs nothing
             present, scores = present * known, jnp.where(known, scores, -1)
-        if outputs.logits is not None or config.class_loss == "softmax":
-            logits = from_lengths(scores) if outputs.logits is None else outputs.logits
-            logits = logits.astype(jnp.float32)
+        if outputs.logits is not None:
+            logits = outputs.logits.astype(jnp.float32)
             if targets.ndim > 1:
                 each = optax.sigmoid_binary_cross_entropy(logits, present)
                 return {"loss": each.sum(-1, where=known)}

@@ -82,7 +82,9 @@ def test_the_samples_run_in_order(page, command, readers_files, own_registries, 
             for line in re.findall(r"^(?:capsjax|python -m experiments).*", text, re.MULTILINE):
                 program, arguments = program_of(shlex.split(line, comments=True))
                 trains = program != "capsjax" or arguments[0] == "train"
-                brief = BRIEF_OF_DEEP if "--preset=best" in arguments else BRIEF
+                brief = (
+                    BRIEF_OF_DEEP if "--preset=best" in arguments or program == "capsjax" else BRIEF
+                )
                 outcome = command(program, *arguments, *(brief if trains else []))
                 assert outcome.status == 0, f"{line}\n{outcome.err}"
 

@@ -10,7 +10,6 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from capsjax.cli.mask_files import MaskFolder
-from capsjax.cli.predicting import _as_csv
 from capsjax.data.formats import masks
 from capsjax.data.formats.deep import oriented, unoriented
 from capsjax.data.labelled import Labelled
@@ -20,6 +19,7 @@ from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs
+from capsjax.tables import as_csv
 from capsjax.tasks.preparing import load_own
 from tests.helpers import write_files
 from tests.own.pictures import encoded
@@ -250,7 +250,7 @@ def test_a_folder_of_masks_keeps_those_of_earlier_commands(tmp_path, monkeypatch
         outputs = Outputs("predict", [name])
         folder = MaskFolder(output, [name], outputs)
         rows = [{"path": name, **folder.write(name, ".png", data), "pixels_of_1": len(data)}]
-        outputs.write({folder.table: _as_csv(folder.with_earlier(rows))})
+        outputs.write({folder.table: as_csv(folder.with_earlier(rows))})
 
     predict("a/x.png", "out", b"1")
     predict("a/y.png", str(tmp_path / "out"), b"22")

@@ -16,7 +16,8 @@ from PIL import Image
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.models import MODELS, NetworkConfig, build_model
-from capsjax.models.backbones import BACKBONES, ResNet, as_variables, read_weights
+from capsjax.models.backbones import BACKBONES, read_weights
+from capsjax.models.residual import RESNETS, ResNet, as_variables
 from tests.helpers import assert_close, assert_identical, write_files
 from tests.own.pictures import class_files
 from tests.tasks.commands import refusal, result_of, succeed
@@ -31,21 +32,16 @@ def features(kind, variables):
     return np.ravel(jax.jit(ResNet(kind).apply)(variables, IMAGES))[::EVERY]
 
 
-@pytest.mark.parametrize("kind", BACKBONES)
+@pytest.mark.parametrize("kind", RESNETS)
 def test_the_features_are_timms(kind):
     variables = as_variables(random_tensors(TIMM[kind]["shapes"]))
     assert_close(features(kind, variables), np.array(TIMM[kind]["random"]), 1e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", BACKBONES)
-def test_so_are_those_of_the_hubs_weights(kind):
-    try:
-        variables = read_weights(kind, None, offline=False)
-    except CapsjaxError as error:
-        if "not on this machine" not in str(error):
-            raise
-        pytest.skip(str(error))
+@pytest.mark.parametrize("kind", RESNETS)
+def test_so_are_those_of_the_hubs_weights(kind, from_the_hub):
+    variables = from_the_hub(read_weights, kind)
     assert_close(features(kind, variables), np.array(TIMM[kind]["pretrained"]), 1e-4)
 
 
@@ -87,7 +83,7 @@ def test_a_backbone_prepares_pixels_as_its_weights_expect(model, channels):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A hub on loopback that has one small file, at the pinned revision alone."""
-    repository, revision, *_ = BACKBONES["resnet18"]
+    _, repository, revision, _ = BACKBONES["resnet18"]
     contents = safetensors.numpy.save({"bn1.bias": np.arange(64, dtype=np.float32)})
     state = types.SimpleNamespace(status=200, sent=len(contents))
 
@@ -155,7 +151,7 @@ def test_each_other_failure_to_fetch_has_its_own_cause(hub, tmp_path):
 @pytest.fixture
 def tensors(tmp_path, monkeypatch):
     """Weights for a ResNet-18 that is cut off after its first block, as the whole starts slowly."""
-    monkeypatch.setitem(BACKBONES, "resnet18", BACKBONES["resnet18"]._replace(blocks=(1,)))
+    monkeypatch.setitem(RESNETS, "resnet18", ((1,), (3, 3)))
     write_files(tmp_path, class_files(prefix="d/"))
     shapes, kept = TIMM["resnet18"]["shapes"], ("conv1", "bn1", "layer1.0")
     found = random_tensors({name: x for name, x in shapes.items() if name.startswith(kept)})

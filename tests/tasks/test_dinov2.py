@@ -10,10 +10,12 @@ import pytest
 import safetensors.numpy
 
 import capsjax
-from capsjax.errors import CapsjaxError
-from capsjax.models.backbones import DINOV2, read_tensors
-from capsjax.models.vision_transformer import dinov2
+from capsjax.models.backbones import read_weights
+from capsjax.models.transformers import dinov2, transposed
 from capsjax.stages import encoding
+from capsjax.stages.calling import requested
+from capsjax.stages.planning import choose
+from capsjax.stages.reading import read
 from tests.helpers import assert_close, write_files
 from tests.own.pictures import class_files
 from tests.tasks.commands import exported, refusal, result_of, succeed
@@ -25,8 +27,8 @@ TRAIN = ("train", "--data_dir=d", "--workdir=run", "--backbone=dinov2", "--backb
 TRAIN += ("--steps=4", "--batch_size=4", "--backbone_weights=weights")
 
 
-def tokens(weights):
-    return np.ravel(jax.jit(dinov2)(weights, IMAGES))[::EVERY]
+def tokens(weights, dtype="float32"):
+    return np.ravel(jax.jit(dinov2, static_argnums=2)(weights, IMAGES, dtype))[::EVERY]
 
 
 @pytest.fixture
@@ -42,18 +44,16 @@ def tinted(count):
 
 
 def test_the_tokens_are_the_makers():
-    assert_close(tokens(random_tensors(MAKERS["shapes"])), np.array(MAKERS["random"]), 1e-4)
+    assert_close(
+        tokens(transposed(random_tensors(MAKERS["shapes"]))), np.array(MAKERS["random"]), 1e-4
+    )
 
 
 @pytest.mark.slow
-def test_so_are_those_of_the_hubs_weights():
-    try:
-        published = read_tensors(DINOV2, None, offline=False)
-    except CapsjaxError as error:
-        if "not on this machine" not in str(error):
-            raise
-        pytest.skip(str(error))
+def test_so_are_those_of_the_hubs_weights(from_the_hub):
+    published = from_the_hub(read_weights, "dinov2")
     assert_close(tokens(published), np.array(MAKERS["pretrained"]), 1e-4)
+    assert_close(tokens(published, "bfloat16"), np.array(MAKERS["pretrained"]), 0.03)
 
 
 def test_folds_and_the_twin_share_one_pass_and_predict_as_they_were_tested(weights, monkeypatch):
@@ -75,6 +75,30 @@ def test_folds_and_the_twin_share_one_pass_and_predict_as_they_were_tested(weigh
     assert run.explain(images[60:]).shape == (6, 12, 20)
 
 
+def test_augmentation_adds_views_of_the_training_images_alone(weights):
+    images, labels = tinted(30)
+    settings = {"backbone_weights": weights, "flip": True, **SMALL}
+    with requested(images, labels, None, None, True, settings) as request:
+        plan = choose(read(request))
+        task = encoding.on_tokens(plan, encoding.frozen_variables(plan))
+    assert (len(task.train), len(task.test)) == (
+        5 * len(plan.dataset.train),
+        len(plan.dataset.test),
+    )
+    views = task.train.batch(np.arange(len(task.train)))["image"].reshape(5, 24, -1)
+    is_mirrored = np.abs(views[1:] - views[:1]).max(-1) > 0.01
+    assert 0.3 < is_mirrored.mean() < 0.7
+
+
+def test_it_learns_numbers_and_its_runs_share_one_file_of_weights(weights, tmp_path):
+    images, labels = tinted(60)
+    settings = {"backbone_weights": weights, "baseline": True, "figures": False, **SMALL}
+    run = capsjax.fit(images, 100.5 + labels, task="regression", workdir=tmp_path / "r", **settings)
+    assert run.result["test_r2"] > 0.8
+    ours, twins = (tmp_path / "r").glob("*/backbone.npz")
+    assert ours.samefile(twins)
+
+
 def test_a_run_needs_its_weights_only_once(command, weights, tmp_path):
     write_files(tmp_path / "d", class_files())
     succeed(command, *TRAIN)
@@ -94,7 +118,7 @@ def test_a_run_needs_its_weights_only_once(command, weights, tmp_path):
 
 def test_what_it_cannot_honour_is_refused(command, weights, tmp_path):
     write_files(tmp_path / "d", class_files())
-    assert "--flip has no effect" in refusal(command, *TRAIN, "--flip")
+    assert "--standardize has no effect" in refusal(command, *TRAIN, "--standardize")
     assert "does not go with" in refusal(command, *TRAIN, "--model=resnet")
     safetensors.numpy.save_file({"fc.weight": np.ones(2)}, weights / "model.safetensors")
     assert "not those of dinov2" in refusal(command, *TRAIN)

@@ -12,7 +12,7 @@ from PIL import Image
 from capsjax.cli.training import STUDY
 from capsjax.data import AugmentationConfig
 from capsjax.data.own import OwnDataConfig
-from capsjax.data.patches import IGNORED, stitched
+from capsjax.data.patches import IGNORED
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
 from capsjax.models import Classification
@@ -193,13 +193,6 @@ def test_augmentation_moves_a_mask_with_its_image(tmp_path):
     seen, moved = jax.jit(lambda *x: data.kind.moved(input, change, *x))(keys, batch)
     shown, counted = np.round((255 * seen[..., 0] - 20) / 100), moved != IGNORED
     assert (shown == moved)[counted].mean() > 0.93 > (shown == batch["label"])[counted].mean()
-
-
-def test_windows_answer_for_every_pixel_once_and_are_few_at_a_time():
-    image, sizes = np.random.default_rng(0).integers(9, size=(37, 50, 1)), []
-    (mask,) = stitched([image], (16, 8), 3, lambda x, _: sizes.append(len(x)) or x[..., 0])
-    np.testing.assert_array_equal(mask, image[..., 0])
-    assert max(sizes) == 3
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,9 @@ import pytest
 
 from capsjax.cli.training import STUDY
 from capsjax.inference import load
-from capsjax.inputs.text import UNKNOWN, TextInput, _normalised, _passages, _trained
+from capsjax.inputs import vocabularies
+from capsjax.inputs.text import TextInput, _normalised
+from capsjax.inputs.vocabularies import UNKNOWN, _passages
 from capsjax.layers import InterestCapsules
 from capsjax.models import TextCapsNet, TextConvNet
 from examples import interests
@@ -79,7 +81,7 @@ def test_another_table_is_read_by_the_column_named_in_training(trained, tmp_path
 
 @pytest.mark.parametrize("long", ["ж" * 70_000, "жук " * 160_000], ids=["one word", "over 1 MiB"])
 def test_the_tokenizer_learns_from_a_text_of_any_length(long):
-    input = TextInput(tokenizer=_trained(["my card", _normalised(long) + "ю"], 40))
+    input = TextInput(tokenizer=vocabularies.trained(["my card", _normalised(long) + "ю"], 40))
     (tokens,) = input._tokens(["жю"])
     assert UNKNOWN not in tokens
     assert max(map(len, _passages(long))) < 2**16  # more aborts SentencePiece before 0.2.3

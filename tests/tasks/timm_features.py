@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 
 from capsjax.models.backbones import BACKBONES
+from capsjax.models.residual import RESNETS
 
 RECORD = pathlib.Path(__file__).parents[1] / "fixtures/timm.json"
 IMAGES = np.random.default_rng(0).standard_normal((1, 45, 64, 3)).astype(np.float32)
@@ -34,8 +35,8 @@ def main():
         return found.permute(0, 2, 3, 1).detach().numpy().ravel()[::EVERY].tolist()
 
     record = {"timm": timm.__version__}
-    for kind, backbone in BACKBONES.items():
-        model = timm.create_model(f"hf_hub:{backbone.repository}", pretrained=True).eval()
+    for kind in RESNETS:
+        model = timm.create_model(f"hf_hub:{BACKBONES[kind].repository}", pretrained=True).eval()
         shapes = {name: list(x.shape) for name, x in model.state_dict().items() if x.ndim}
         record[kind] = {"pretrained": features(model), "shapes": shapes}
         tensors = {name: torch.from_numpy(x) for name, x in random_tensors(shapes).items()}
