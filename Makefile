@@ -3,15 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 KERNELS := $(wildcard capsjax/native/kernels/*)
-# The extra that `make accelerator` installs: cuda, cuda12, tpu, or nothing.
-ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda)
 MARKS ?= not slow
 DEV = --quiet --editable '.[dev]' $(PINS)
 
 # Without its byte code, each of the tests' processes would compile every library that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run install test test-slow test-jax test-oldest lint docs wheel bench sweep accelerator
+.PHONY: run install test test-slow test-jax test-oldest lint docs wheel bench sweep accelerator compile-gpu
 
 # Flags go in ARGS, as in: make run ARGS=--epochs=3
 run: $(VENV)/.installed
@@ -54,8 +52,15 @@ bench: $(VENV)/.installed-bench
 sweep: $(VENV)/.installed
 	$(BIN)/python -m benchmarks --suites=routing_sweep,network_sweep,image_sweep --rounds=3 $(ARGS)
 
-accelerator: install $(ACCELERATOR:%=$(VENV)/.installed-%)
-	$(BIN)/python -m scripts.check_accelerator $(ARGS)
+# It installs nothing, and so uses the Python that has JAX for this machine's devices.
+accelerator:
+	$(PYTHON) -m scripts.check_accelerator $(ARGS)
+
+# The plugin is kept apart, or every other command would look for a GPU.
+compile-gpu: install
+	version=$$($(BIN)/python -c 'import jax; print(jax.__version__)'); $(BIN)/python -m pip install --quiet --upgrade \
+	    --no-deps --target $(VENV)/cuda jax-cuda13-pjrt==$$version jax-cuda13-plugin==$$version
+	PYTHONPATH=$(VENV)/cuda $(BIN)/python -m scripts.compile_for_gpus
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

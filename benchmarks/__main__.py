@@ -23,7 +23,7 @@ from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
 from capsjax.doctor.machine import processor
 
-_HEADLINE = ("training", "inference", "routing", "startup", "error")
+_HEADLINE = ("training", "inference", "routing", "transformations", "startup", "error")
 _SWEEPS = ("routing_sweep", "network_sweep", "image_sweep")
 
 
@@ -61,6 +61,7 @@ def main() -> None:
         "training": races.training,
         "inference": races.inference,
         "routing": lambda: routing.race_routing(config.dtype, config.rounds),
+        "transformations": lambda: routing.race_transformations(config.rounds),
         "startup": startup.time_startup,
         "error": errors.print_errors,
         "routing_sweep": lambda: sweep.sweep_routing(config.rounds),

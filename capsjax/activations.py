@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from capsjax import native
 from capsjax.precision import float_types
+from capsjax.varying import is_explicitly_sharded
 
 # With fewer numbers than this, a native call costs more than it saves.
 _FEWEST_NATIVE = 4096
@@ -40,6 +41,7 @@ def squash(x: ArrayLike, axis: int = -1) -> Array:
     result, wide = float_types(x)
     is_large = not jax.export.is_symbolic_dim(x.size) and x.size >= _FEWEST_NATIVE
     is_native = is_large and axis in (-1, x.ndim - 1) and native.applies(wide, x)
+    is_native = is_native and not is_explicitly_sharded(x)
     x = x.astype(wide)
     return (_squash_natively(x) if is_native else _squash(x, axis)).astype(result)
 

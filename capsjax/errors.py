@@ -18,6 +18,7 @@ EXTRAS = {
     "gcsfs": "cloud",
     "imagecodecs": "tiff",
     "nibabel": "medical",
+    "onnx": "export",
     "openpyxl": "tables",
     "pandas": "tables",
     "pillow_heif": "heif",

@@ -12,21 +12,31 @@ def squash(s):
 
 
 def dynamic_routing(
-    votes, iterations, bias=None, prior=None, mask=None, leaky=False, temperature=1
+    votes,
+    iterations,
+    bias=None,
+    prior=None,
+    mask=None,
+    leaky=False,
+    temperature=1,
+    gates=None,
+    average=False,
 ):
     """One example: poses, lengths and couplings."""
     votes = np.asarray(votes, np.float64)
     inputs, outputs, size = votes.shape
     logits = np.zeros((inputs, outputs)) + (0 if prior is None else prior)
+    gates = np.ones(inputs) if gates is None else gates
+    scale = outputs / max(gates @ (np.ones(inputs) if mask is None else mask), 1) if average else 1
     for _ in range(iterations):
         couplings = np.zeros((inputs, outputs))
         for i in range(inputs):
             if mask is None or mask[i]:
                 weights = np.exp(logits[i] / temperature)
-                couplings[i] = weights / (weights.sum() + leaky)
+                couplings[i] = gates[i] * weights / (weights.sum() + leaky)
         poses = np.zeros((outputs, size))
         for j in range(outputs):
-            total = sum(couplings[i, j] * votes[i, j] for i in range(inputs))
+            total = scale * sum(couplings[i, j] * votes[i, j] for i in range(inputs))
             poses[j] = squash(total + (0 if bias is None else bias[j]))
             for i in range(inputs):
                 logits[i, j] += votes[i, j] @ poses[j]
@@ -203,3 +213,11 @@ def consensus_routing(votes, strengths, iterations, tolerance):
         frame = mean(couplings(frame) * strengths)
     mass = couplings(frame) @ strengths
     return frame, mass**2 / (1 + mass**2), couplings(frame)
+
+
+def equilibrium_routing(votes, temperature=1):
+    votes, poses = np.asarray(votes, np.float64), np.zeros(votes.shape[1:])
+    for _ in range(300):
+        couplings = np.array([softmax((row * poses).sum(-1) / temperature) for row in votes])
+        poses = np.array([squash(couplings[:, j] @ votes[:, j]) for j in range(len(poses))])
+    return poses, np.linalg.norm(poses, axis=-1), couplings

@@ -25,7 +25,7 @@ LEVELS = [
     {"routing", "convolution", "losses", "poses", "registry"},
     {"parts"},
     {"activations", "frames"},
-    {"console", "native"},
+    {"console", "native", "onnx"},
     {"keywords"},
     {"config"},
     {"precision", "errors", "tables", "allocator", "varying", "order", "interrupts"},

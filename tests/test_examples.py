@@ -6,7 +6,7 @@ from scripts import check_accelerator
 
 
 @pytest.mark.parametrize(
-    "name", ["plain_jax", "flax_nnx", "with_equinox", "padded_sequences", "capsule_head"]
+    "name", ["plain_jax", "flax_nnx", "with_equinox", "padded_sequences", "capsule_head", "graphs"]
 )
 def test_it_learns(name, tmp_path, monkeypatch):
     if name == "flax_nnx":

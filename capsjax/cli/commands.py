@@ -11,7 +11,7 @@ from capsjax.cli.process import ProcessConfig, prepare, reporting_errors
 from capsjax.config import Config, option
 from capsjax.console import say
 from capsjax.errors import CapsjaxError
-from capsjax.inference.export import PLATFORMS
+from capsjax.inference.export import FORMATS, PLATFORMS
 from capsjax.storage.directory import RunDirectory
 from capsjax.storage.files import as_path
 from capsjax.storage.outputs import Outputs
@@ -48,6 +48,7 @@ def report(config: ReportConfig, runs: list[str]) -> None:
 class ExportConfig(predicting.TrainedConfig):
     """The export."""
 
+    format: str = option("stablehlo", "For JAX and IREE, or for ONNX Runtime.", choices=FORMATS)
     output: str | None = option(None, "The folder to write. By default export/ in the run.")
     overwrite: bool = option(False, predicting.OVERWRITE)
     batch_size: int | None = option(
@@ -59,12 +60,12 @@ class ExportConfig(predicting.TrainedConfig):
 
 
 def export(config: ExportConfig) -> None:
-    """Writes a run's model as StableHLO, for use without capsjax."""
+    """Writes a run's model as ONNX or StableHLO, for use without capsjax."""
     run, folder = config.load(), config.output or f"{config.workdir or '.'}/export"
-    run.export(
-        folder, overwrite=config.overwrite, batch_size=config.batch_size, platform=config.platform
-    )
-    say(f"Wrote model.jaxexport, model.stablehlo and model.json to {as_path(folder)}")
+    how = {
+        name: getattr(config, name) for name in ("format", "overwrite", "batch_size", "platform")
+    }
+    say(f"Wrote {', '.join(run.export(folder, **how))} to {as_path(folder)}")
 
 
 class _Command(NamedTuple):

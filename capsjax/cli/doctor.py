@@ -44,6 +44,7 @@ def main(arguments: Sequence[str]) -> None:
     checks: dict[str, Callable[[], str]] = {
         "Accelerator": functools.partial(_accelerator, reasons),
         **dict(numerics.checks()),
+        **dict(numerics.kernel_trials()),
         "Collective": job.collective,
         "Checkpoint": functools.partial(job.checkpoint, DoctorConfig().override(**given).workdir),
         "Training step": functools.partial(job.training_step, TIMED),

@@ -14,11 +14,10 @@ from capsjax import native
 from capsjax.convolution import patches, winograd
 from capsjax.convolution.axes import AXES, Sizes, per_axis
 from capsjax.convolution.folding import Folding, Pads
-from capsjax.convolution.maps import Deferred, deferred, moments_in_jax
+from capsjax.convolution.maps import Deferred, channel_sums, deferred
 from capsjax.convolution.on_cpu import NativeConvolution, Operands
 from capsjax.convolution.planning import Shape, cheapest
 from capsjax.precision import float_types
-from capsjax.varying import is_explicitly_sharded
 
 METHODS = ("auto", "exact", "winograd", "patches", "lax")
 """The values of `convolve`'s `method`, and of a layer's `convolution`."""
@@ -124,44 +123,44 @@ class _Options(NamedTuple):
 def _convolve(operands: Operands, options: _Options) -> tuple[Array, Array | None]:
     (images, kernel, bias, skip), (folding, method, *_) = operands, options
     result, wide = float_types(images.values, kernel, bias, skip)
-    batch_shape = images.shape[: -len(folding.strides) - 1]
-
-    def batched(maps: Any, dtype: jnp.dtype) -> Any:
-        shape = (math.prod(batch_shape), *maps.shape[len(batch_shape) :])
-        return maps.reshape(shape).astype(dtype)
-
-    if is_explicitly_sharded(images.values, kernel):
-        options = options._replace(method="lax")
-    is_native = options.method != "lax" and native.applies(wide, images.values, kernel)
+    batch_axes = images.values.ndim - len(folding.strides) - 1
+    is_native = method != "lax" and native.applies(wide, images.values, kernel)
     dtype = wide if is_native else result
     affine = None if images.affine is None else images.affine.astype(wide)
     operands = Operands(
-        Deferred(batched(images.values, dtype), affine, images.rectify),
-        kernel.astype(dtype),
-        None if bias is None else bias.astype(dtype),
-        None if skip is None else batched(skip, dtype),
+        Deferred(images.values.astype(dtype), affine, images.rectify),
+        *jax.tree.map(lambda x: x.astype(dtype), (kernel, bias, skip)),
     )
-    compute: Any = functools.partial(_in_jax, options)
-    if is_native:
+
+    def natively(operands: Operands, may_prepare: bool = False) -> NativeConvolution:
         shapes = operands.images.shape, kernel.shape, folding.strides, folding.pads
-        plan = cheapest(*shapes, method, fixed_kernels.value)
-        compute = _natively(NativeConvolution(plan, options.rectify, options.with_moments), compute)
-    outputs, moments = compute(operands)
-    return outputs.astype(result).reshape(*batch_shape, *outputs.shape[1:]), moments
+        plan = cheapest(*shapes, method, may_prepare)
+        return NativeConvolution(plan, options.rectify, options.with_moments)
+
+    twin = functools.partial(_in_jax, options)
+    may_prepare = is_native and fixed_kernels.value and batch_axes == 1
+    if may_prepare and (convolution := natively(operands, True)).plan.is_prepared:
+        outputs, sums = _with_prepared_kernel(convolution, twin, operands)
+    else:
+        outputs, sums = native.operation(
+            (lambda x: natively(x).forward(x)) if is_native else None,
+            twin,
+            lambda arguments, *rest: natively(*arguments).backward(arguments, *rest),
+            split=native.Split((Operands(images.split, False, False, True),), (True, False)),  # type: ignore[arg-type]
+        )(operands, batch_axes=batch_axes)
+    return outputs.astype(result), None if sums is None else sums / math.prod(outputs.shape[:-1])
 
 
 _compiled_convolve = jax.jit(_convolve, static_argnums=1)
 
 
-def _natively(
-    convolution: NativeConvolution, twin: Callable[[Operands], Any]
-) -> Callable[..., Any]:
-    if not convolution.plan.is_prepared:
-        return native.operation(convolution.forward, twin, convolution.backward)
+def _with_prepared_kernel(
+    convolution: NativeConvolution, twin: Callable[[Operands], Any], operands: Operands
+) -> Any:
     size = convolution.plan.prepared_size
     prepare = native.operation(convolution.prepare, lambda x: jnp.zeros_like(x, shape=size))
     forward = native.operation(convolution.forward, lambda operands, _: twin(operands))
-    return lambda operands: forward(operands, prepare(operands.kernel))
+    return forward(operands, prepare(operands.kernel))
 
 
 def _in_jax(options: _Options, operands: Operands) -> tuple[Array, Array | None]:
@@ -199,4 +198,4 @@ def _in_jax(options: _Options, operands: Operands) -> tuple[Array, Array | None]
     if bias is not None:
         outputs += jnp.broadcast_to(bias, outputs.shape)
     outputs = Deferred(outputs, None, rectify).in_jax(skip)
-    return outputs, moments_in_jax(outputs) if with_moments else None
+    return outputs, channel_sums(outputs) if with_moments else None

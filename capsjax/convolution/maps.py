@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -31,6 +32,11 @@ class Deferred:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def split(self) -> Any:
+        """Which of its arrays have the examples, for a `native.Split`."""
+        return Deferred(True, False, self.rectify)  # type: ignore[arg-type]
+
     def array(self, skip: Array | None = None) -> Array:
         """The maps themselves. Any `skip` is added before the ReLU."""
         return _activated(self, skip)
@@ -59,28 +65,27 @@ def deferred(maps: Any) -> Deferred:
     return maps if isinstance(maps, Deferred) else Deferred(jnp.asarray(maps))
 
 
-def moments_in_jax(maps: Array) -> Array:
-    """Each channel's mean, and its mean square, `[2, C]`."""
+def channel_sums(maps: Array) -> Array:
+    """The sum of each channel, and that of its squares, `[2, C]`."""
     wide, axes = maps.astype(float_types(maps)[1]), range(maps.ndim - 1)
-    return jnp.stack([wide.mean(axes), jnp.square(wide).mean(axes)])
+    return jnp.stack([wide.sum(axes), jnp.square(wide).sum(axes)])
 
 
 @jax.jit
 def moments(maps: Array) -> Array:
-    """`moments_in_jax`, in one native pass on a CPU."""
+    """Each channel's mean, and its mean square, `[2, C]`. A CPU makes one pass."""
     wide, channels = float_types(maps)[1], maps.shape[-1]
-    if not native.applies(wide, maps):
-        return moments_in_jax(maps)
-    pixels = maps.size // channels
 
     def forward(maps: Array) -> Array:
-        return native.call("channel_sums", [(2, channels)], _flat(maps))[0] / pixels
+        return native.call("channel_sums", [(2, channels)], _flat(maps))[0]
 
-    def backward(arguments: tuple, _: Array, d_moments: Array, wanted: Any) -> tuple:
-        d_mean, d_square = d_moments / pixels
-        return (Deferred(arguments[0], jnp.stack([2 * d_square, d_mean])).in_jax(),)
+    def backward(arguments: tuple, _: Array, d_sums: Array, wanted: Any) -> tuple:
+        return (Deferred(arguments[0], jnp.stack([2 * d_sums[1], d_sums[0]])).in_jax(),)
 
-    return native.operation(forward, moments_in_jax, backward)(maps.astype(wide))
+    if not native.applies(wide, maps) or maps.ndim < 2:
+        return channel_sums(maps) / math.prod(maps.shape[:-1])
+    sums = native.operation(forward, channel_sums, backward, split=native.Split(True, False))
+    return sums(maps.astype(wide)) / math.prod(maps.shape[:-1])
 
 
 @jax.jit
@@ -111,12 +116,14 @@ def _activated(maps: Deferred, skip: Array | None) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _max_pooled(maps: Deferred, side: int, stride: int, padding: int) -> Array:
-    count, *sides, channels = maps.shape
-    shape = (count, *((size + 2 * padding - side) // stride + 1 for size in sides), channels)
+    _, *sides, channels = maps.shape
+    shape = (*((size + 2 * padding - side) // stride + 1 for size in sides), channels)
     options: Any = {"side": side, "stride": stride, "padding": padding, "rectify": maps.rectify}
 
     def forward(maps: Deferred) -> Array:
-        return native.call("max_pool", [shape], maps.values, maps.affine, **options)[0]
+        return native.call(
+            "max_pool", [(len(maps.values), *shape)], maps.values, maps.affine, **options
+        )[0]
 
     def backward(arguments: tuple, pooled: Array, d_pooled: Array, wanted: Any) -> tuple:
         shapes, (maps,) = [arguments[0].shape, (2, channels)], arguments
@@ -128,7 +135,7 @@ def _max_pooled(maps: Deferred, side: int, stride: int, padding: int) -> Array:
         margins = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
         pooled = jnp.pad(maps.in_jax(), margins, constant_values=-jnp.inf)
         for axis in (2, 1):
-            span = (shape[axis] - 1) * stride + 1
+            span = (shape[axis - 1] - 1) * stride + 1
             taps = (jax.lax.slice_in_dim(pooled, k, k + span, stride, axis) for k in range(side))
             pooled = functools.reduce(_first_largest, taps)
         return pooled
@@ -144,10 +151,11 @@ def _first_largest(first: Array, second: Array) -> Array:
 def _in_float32(forward: Any, twin: Any, backward: Any, maps: Deferred, *more: Any) -> Array:
     """A `native.operation` of maps of any type, where the kernels apply."""
     result, wide = float_types(maps.values, *more)
-    if not native.applies(float_types(wide, maps.affine)[1], maps.values):
+    if not native.applies(float_types(wide, maps.affine)[1], maps.values) or maps.values.ndim < 2:
         return twin(maps, *more)
     arguments = jax.tree.map(lambda x: x.astype(wide), (maps, *more))
-    return native.operation(forward, twin, backward)(*arguments).astype(result)
+    split = native.Split((maps.split, *[True] * len(more)), True)
+    return native.operation(forward, twin, backward, split=split)(*arguments).astype(result)
 
 
 def _flat(maps: Any) -> Any:

@@ -1,7 +1,6 @@
 """Calls the native convolution. `native/kernels/staging.h` has all that it fuses."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ class Operands(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class NativeConvolution:
-    """Its results are the outputs, and their moments if it `has_moments`."""
+    """Its results are the outputs, and the sums for their moments if it `has_moments`."""
 
     plan: Plan
     rectify: bool
@@ -44,12 +43,12 @@ class NativeConvolution:
             **self._options(images),
         )
         shape = (len(outputs), *plan.outputs[1 - images.values.ndim :])
-        return outputs.reshape(shape), sums / self._pixels if self.has_moments else None
+        return outputs.reshape(shape), sums if self.has_moments else None
 
     def backward(self, arguments: tuple, results: tuple, cotangents: tuple, wanted: tuple) -> tuple:
         """The cotangents of `forward`'s operands. Those that are not `wanted` are not made."""
         plan, (images, kernel, bias, skip) = self.plan, arguments[0]
-        (outputs, _), (d_outputs, d_moments), (asked,) = results, cotangents, wanted
+        (outputs, _), (d_outputs, d_sums), (asked,) = results, cotangents, wanted
         for_images = asked.images.values or asked.images.affine
         shapes = [plan.images if for_images else None, (2, plan.kernel[-2])]
         shapes += [plan.kernel if asked.kernel else None, (2, plan.kernel[-1])]
@@ -60,7 +59,7 @@ class NativeConvolution:
             *(kernel.reshape(plan.kernel), self._matrices),
             outputs.reshape(plan.outputs) if self.rectify or self.has_moments else None,
             d_outputs.reshape(plan.outputs),
-            d_moments / self._pixels if self.has_moments else None,
+            d_sums if self.has_moments else None,
             **self._options(images),
         )
         gradients = Operands(
@@ -75,10 +74,6 @@ class NativeConvolution:
         """The kernel at the points, and in the order in which it is read."""
         arrays = kernel.reshape(self.plan.kernel), self._matrices
         return native.call("prepare_kernel", [(self.plan.prepared_size,)], *arrays, **self._axes)[0]
-
-    @property
-    def _pixels(self) -> int:
-        return math.prod(self.plan.outputs[:-1])
 
     @property
     def _axes(self) -> dict[str, Any]:

@@ -10,10 +10,16 @@ import numpy as np
 
 from capsjax.convolution import convolve
 from capsjax.errors import CapsjaxError
-from capsjax.routing import compute_votes, dynamic_routing, fused_dynamic_routing
+from capsjax.routing import compute_votes, dynamic_routing, fused_dynamic_routing, trials
+from capsjax.routing.passes import Options
+from capsjax.training import parallel
 
 _DIRECTIONS = 4
 _NUDGE = 1e-6
+_TRIED = {
+    "the paper's layer": trials.Layer((1152, 10, 8, 16)),
+    "odd sizes with a prior and a leak": trials.Layer((37, 5, 3, 7), Options(2, True), True),
+}
 
 
 class _Operation(NamedTuple):
@@ -54,6 +60,19 @@ def checks() -> Iterator[tuple[str, Callable[[], str]]]:
     for operation in operations:
         for setting in settings:
             yield f"{operation.name}, {setting.name}", functools.partial(_check, operation, setting)
+
+
+def kernel_trials() -> Iterator[tuple[str, Callable[[], str]]]:
+    """On an accelerator, a name and a check for its kernel on each of a few layers."""
+
+    def check(layer: trials.Layer) -> str:
+        trial = trials.Trial(*parallel.from_leader(lambda: trials.trial_of(layer, 128)))
+        if not trial.agrees:
+            raise CapsjaxError(str(trial))
+        return str(trial)
+
+    for name, layer in _TRIED.items() if trials.is_needed() else ():
+        yield f"Routing kernel, {name}", functools.partial(check, layer)
 
 
 def _check(operation: _Operation, setting: _Setting) -> str:

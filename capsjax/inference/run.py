@@ -28,7 +28,7 @@ from capsjax.inference.batches import (
 )
 from capsjax.inference.describing import described
 from capsjax.inference.explaining import shares_of_places
-from capsjax.inference.export import write_export
+from capsjax.inference.export import FORMATS, as_onnx, as_stablehlo
 from capsjax.inference.familiarity import Reference
 from capsjax.inference.hoisting import Hoisted
 from capsjax.inference.objects import Found, Search
@@ -333,26 +333,39 @@ class Run:
         self,
         folder: str | os.PathLike,
         *,
+        format: str = "stablehlo",
         overwrite: bool = False,
         batch_size: int | None = None,
         platform: str | None = None,
-    ) -> None:
-        """Writes the model as StableHLO, from stored examples to its `predictions`.
+    ) -> list[str]:
+        """Writes the model, from stored examples to its `predictions`, and gives the files' names.
 
         Args:
             folder: where the files go.
+            format: "stablehlo" or "onnx". The last two arguments are for StableHLO.
             overwrite: whether to replace files there that no export wrote, or that were edited.
             batch_size: fixes the batch, as IREE needs. By default a batch may have any size.
             platform: "cpu", "cuda" or "tpu". By default all three, or the CPU for a fixed batch.
         """
-        notes = self.asked().export_notes() | self.input.export_notes()
+        task = self.asked()
+        if format not in FORMATS:
+            raise CapsjaxError(f"--format must be {' or '.join(FORMATS)}, not {format}.")
+        if format == "onnx" and (batch_size or platform):
+            raise CapsjaxError(
+                "ONNX takes any batch anywhere. Leave out --batch_size and --platform."
+            )
         outputs = Outputs("export", overwrite=overwrite, fills_folder=True)
         outputs = outputs.sparing(self.config, self.details.get("directory"))
 
         def function(examples: Array) -> Predictions:
             return _without_features(self._predictions(self._device_variables, examples))
 
-        write_export(as_path(folder), outputs, function, self.input, notes, batch_size, platform)
+        if format == "onnx":
+            files = as_onnx(function, self.input, task)
+        else:
+            files = as_stablehlo(function, self.input, task, batch_size, platform)
+        outputs.write({as_path(folder) / name: data for name, data in files.items()})
+        return list(files)
 
     def classify(self, variables: Mapping[str, Any], images: Array) -> Classification:
         """All of the model's outputs for stored examples, as a pure function."""
@@ -457,7 +470,8 @@ class Run:
 
     @functools.cached_property
     def _device_variables(self) -> Mapping[str, Any]:
-        return jax.device_put(self.variables)
+        with jax.ensure_compile_time_eval():  # they outlast any trace that first asks for them
+            return jax.device_put(self.variables)
 
     @property
     def _program(self) -> Program:

@@ -33,10 +33,12 @@ _TO_TOKENS = (
     f"pad it with 0. Join the texts of several columns by '{BETWEEN_TEXTS}', and cut the longest "
     "of them first."
 )
-_AS_LEARNT = "Encode it with SentencePiece, whose model is `tokenizer` in base64."
+_AS_LEARNT = (
+    "Encode it with SentencePiece, whose model is `tokenizer`: a file's name, or else base64."
+)
 _AS_PUBLISHED = (
     "Encode it with the library `tokenizers`, without special tokens or padding, and add 2 to each "
-    "id. `tokenizer` is its tokenizer.json, compressed by zlib, in base64."
+    "id. `tokenizer` names its file, or else is that, compressed by zlib, in base64."
 )
 
 

@@ -217,7 +217,8 @@ class VolumeInput(Input):
             steps.append(f"Centre it in at least {self.field} voxels of its least value.")
         steps += ["Resample it linearly."] * (not self.keeps_size)
         return super().export_notes() | {
-            "volumes": " ".join(steps + [_TO_SCALE] * self.scales_each)
+            "volumes": " ".join(steps + [_TO_SCALE] * self.scales_each),
+            "scales_each": self.scales_each,
         }
 
     @classmethod

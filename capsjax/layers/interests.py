@@ -23,7 +23,7 @@ class InterestCapsules(nn.Module):
     Attributes:
         interests: their number, `J`.
         size: of an interest. By default that of an item.
-        iterations, temperature: as for `dynamic_routing`.
+        iterations, temperature, average: as for `dynamic_routing`. MIND does not average.
         prior_deviation: of the initial logits.
         dtype: of the computation. Parameters are float32.
 
@@ -40,6 +40,7 @@ class InterestCapsules(nn.Module):
     temperature: float = 1.0
     prior_deviation: float = 1.0
     dtype: Dtype | None = None
+    average: bool = False
 
     @nn.compact
     @boolean_masks
@@ -60,4 +61,5 @@ class InterestCapsules(nn.Module):
             prior=jnp.asarray(self.temperature * prior[::-1], items.dtype),
             mask=mask,
             temperature=self.temperature,
+            average=self.average,
         )

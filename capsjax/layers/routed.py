@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
-from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask
+from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask, if_given
 from capsjax.routing import Routed
 from capsjax.routing.implicit import votes_of
 from capsjax.routing.masks import boolean_masks
@@ -43,18 +43,22 @@ class RoutedCapsules(VotingLayer):
         prior: Array | None = None,
         mask: Array | None = None,
         output_mask: Array | None = None,
+        gates: Array | None = None,
+        initial: Array | None = None,
     ) -> Routed:
         """Routes `[..., I, D]` to `[..., J, E]`.
 
         Args:
             poses: the input capsules.
             activations: `[..., I]`, for a rule such as EM. By default the poses' lengths.
-            prior, mask, output_mask: as for `dynamic_routing`.
+            prior, mask, output_mask, gates: as for `dynamic_routing`.
+            initial: `[..., J, E]`, for a rule that starts from given poses.
         """
         mask = checked_mask(mask, poses)
         poses = without_padding(poses, mask)
         activations = checked_activations(poses, activations)
         context = {"activations": activations, "prior": prior, "mask": mask}
+        context |= if_given(gates=gates, initial=initial)
         poses, weights = self._operands(poses, poses.shape[-2], self.capsules)
         if output_mask is not None:
             shape = (*poses.shape[:-1], self.capsules, self.size)

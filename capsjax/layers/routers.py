@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.typing import Initializer
 from jax import Array
@@ -18,17 +19,10 @@ from capsjax.routing import Routed, Trace
 from capsjax.routing.implicit import Votes, votes_of
 from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import Softmax
-from capsjax.routing.trace import takes_iterations
+from capsjax.routing.trace import takes_iterations, takes_votes
 
 Rule = Callable[..., Routed]
 Shape = tuple[int, ...]
-_TAKING_IMPLICIT_VOTES = (
-    routing.attention_routing,
-    routing.dynamic_routing,
-    routing.em_routing,
-    routing.inverted_routing,
-    routing.uniform_routing,
-)
 
 
 class Router(nn.Module):
@@ -37,10 +31,12 @@ class Router(nn.Module):
     Attributes:
         iterations: of the rule, if it takes any.
         sums_votes: whether an output grows with the number of votes, as it does before a squash.
+        averages: whether the rule takes `average`, which stops that.
     """
 
     iterations: int = 3
     sums_votes: ClassVar[bool] = True
+    averages: ClassVar[bool] = False
 
     def rule(self, shape: Shape, dtype: jnp.dtype) -> Rule:
         """The pure function of the votes, with its parameters bound, for votes `[I, J, E]`."""
@@ -56,11 +52,16 @@ class Router(nn.Module):
         mask: Array | None = None,
         softmax: Softmax | None = None,
         output_mask: Array | None = None,
+        **more: Any,
     ) -> Routed:
-        """Routes `[..., I, J, E]`. The inputs' `activations` go only to a rule that takes them."""
-        masks = {"mask": mask, "output_mask": output_mask}
-        rule = self._bound(votes, activations=activations, prior=prior, softmax=softmax, **masks)
-        if isinstance(votes, Votes) and rule.func not in _TAKING_IMPLICIT_VOTES:
+        """Routes `[..., I, J, E]`. The inputs' `activations` go only to a rule that takes them.
+
+        Any `more`, such as `gates` or `initial`, goes to the rule as it is. One that takes a `key`
+        gets it from the random stream `routing`, or without that a fixed one.
+        """
+        more |= {"mask": mask, "output_mask": output_mask}
+        rule = self._bound(votes, activations=activations, prior=prior, softmax=softmax, **more)
+        if isinstance(votes, Votes) and not takes_votes(rule):
             votes = votes.array()
         return rule(votes, iterations=self.iterations) if takes_iterations(rule) else rule(votes)
 
@@ -108,6 +109,10 @@ class Router(nn.Module):
         given = {name: value for name, value in context.items() if value is not None}
         if "activations" not in takes:
             given.pop("activations", None)
+        if "key" in takes:
+            given["key"] = (
+                self.make_rng("routing") if self.has_rng("routing") else jax.random.key(0)
+            )
         if missing := given.keys() - takes.keys():
             raise CapsjaxError(f"This layer needs a routing rule that takes `{min(missing)}`.")
         return functools.partial(rule, **given)
@@ -122,7 +127,7 @@ class DynamicRouter(Router):
     Attributes:
         leaky, stop_gradient, temperature: as for `dynamic_routing`.
         bias_init: if given, a learned bias precedes the squash.
-        fused: whether to route without storing the votes. Turn it off for forward-mode derivatives.
+        fused: whether to route without storing the votes.
     """
 
     leaky: bool = False
@@ -130,6 +135,7 @@ class DynamicRouter(Router):
     bias_init: Initializer | None = None
     fused: bool = True
     temperature: float = 1.0
+    averages: ClassVar[bool] = True
 
     def rule(self, shape: Shape, dtype: jnp.dtype) -> Rule:
         return functools.partial(routing.dynamic_routing, **self._options(shape[1:], dtype))
@@ -165,17 +171,10 @@ class DynamicRouter(Router):
 class UniformRouter(Router):
     """Equal couplings. It has no use for `iterations`."""
 
+    averages: ClassVar[bool] = True
+
     def rule(self, shape: Shape, dtype: jnp.dtype) -> Rule:
         return routing.uniform_routing
-
-    def from_poses(self, poses: Array, weights: Array, **context: Any) -> Routed:
-        if any(context.get(name) is not None for name in ("prior", "mask", "output_mask")):
-            return super().from_poses(poses, weights, **context)
-        # Equal shares of all the votes are one matrix product, which stands in as a single input.
-        total = jnp.einsum("...id,ijde->...je", poses, weights)[..., None, :, :]
-        routed = self(total)
-        shape = (*poses.shape[:-1], weights.shape[1])
-        return routed._replace(couplings=jnp.broadcast_to(routed.couplings, shape))
 
 
 class AttentionRouter(Router):
@@ -187,6 +186,7 @@ class AttentionRouter(Router):
     """
 
     learn_offsets: bool = True
+    averages: ClassVar[bool] = True
 
     @nn.compact
     def rule(self, shape: Shape, dtype: jnp.dtype) -> Rule:
@@ -251,14 +251,19 @@ class EMRouter(Router):
 
 
 class FunctionRouter(Router):
-    """Any rule without parameters.
+    """Any function as a rule.
 
     Attributes:
         function: takes the votes, and by name any of `iterations`, `activations`, `prior`, `mask`,
-            `output_mask` and `softmax`.
+            `output_mask`, `softmax`, `gates`, `initial` and `key`.
+        params_init: if given, `params_init(key, (I, J, E))` makes the function's `params`.
     """
 
     function: Rule = routing.dynamic_routing
+    params_init: Callable[[Array, Shape], Any] | None = None
 
+    @nn.compact
     def rule(self, shape: Shape, dtype: jnp.dtype) -> Rule:
-        return self.function
+        if self.params_init is None:
+            return self.function
+        return functools.partial(self.function, params=self.param("rule", self.params_init, shape))

@@ -18,7 +18,10 @@ from capsjax.layers.routers import (
 from capsjax.registry import Registry, Spec, keyword_options
 from capsjax.routing.trace import takes_iterations
 
-_FROM_THE_LAYER = ("iterations", "activations", "prior", "mask", "output_mask", "softmax")
+_FROM_THE_LAYER = (
+    *("iterations", "activations", "prior", "mask", "output_mask", "softmax"),
+    *("gates", "initial", "key", "params"),
+)
 _ITERATES = ("routing_iters",)
 
 ROUTERS: Registry[Callable[..., Router]] = Registry(
@@ -32,10 +35,13 @@ def make_router(name: str, iterations: int, options: Mapping[str, Any]) -> Route
     return ROUTERS[name](iterations, parent=None, **options)
 
 
-def register_rule(name: str) -> Callable[[Rule], Rule]:
+def register_rule(
+    name: str, params_init: Callable[..., Any] | None = None
+) -> Callable[[Rule], Rule]:
     """A decorator that makes a function, as for `FunctionRouter`, the rule `--routing=name`.
 
     Each further argument whose default is a number, a boolean or a string becomes a flag.
+    `params_init(key, (I, J, E))` makes the function's learned `params`, if it has any.
     """
 
     def register(function: Rule) -> Rule:
@@ -46,7 +52,7 @@ def register_rule(name: str) -> Callable[[Rule], Rule]:
         def make(*arguments: Any, **keywords: Any) -> Router:
             own = {key: keywords.pop(key) for key in options if key in keywords}
             keywords["function"] = functools.partial(function, **own)
-            return FunctionRouter(*arguments, **keywords)
+            return FunctionRouter(*arguments, **keywords, params_init=params_init)
 
         return function
 

@@ -7,7 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from capsjax.convolution.axes import spatial_shape
-from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask
+from capsjax.layers.voting import (
+    VotingLayer,
+    checked_activations,
+    checked_mask,
+    if_given,
+    of_each_input,
+)
 from capsjax.routing import Routed
 from capsjax.routing.implicit import SharedVotes, as_rows
 from capsjax.routing.masks import boolean_masks
@@ -29,10 +35,21 @@ class GridCapsules(VotingLayer):
     dimensions: int = 2
 
     @nn.compact
-    def __call__(self, poses: Array, activations: Array | None = None) -> Routed:
-        """Routes `[..., *grid, B, D]`, with each of the `B` types at each position as an input."""
+    @boolean_masks
+    def __call__(
+        self,
+        poses: Array,
+        activations: Array | None = None,
+        *,
+        mask: Array | None = None,
+        gates: Array | None = None,
+    ) -> Routed:
+        """Routes `[..., *grid, B, D]`, with each of the `B` types at each position as an input.
+
+        `mask` and `gates` are as for `dynamic_routing`, and broadcast to `[..., *grid, B]`.
+        """
         grid = spatial_shape(poses.shape, self.dimensions, "B", "D")
-        activations = checked_activations(poses, activations)
+        poses, context = of_each_input(poses, activations, mask, gates)
         batch, (types, size) = poses.shape[: -len(grid) - 2], poses.shape[-2:]
         inputs, offsets = math.prod(grid) * types, None
         poses = poses.reshape(*batch, math.prod(grid), types, size)
@@ -41,16 +58,20 @@ class GridCapsules(VotingLayer):
             places = coordinate_offsets(grid, self.size).reshape(-1, self.size)
             offsets = jnp.asarray(places, poses.dtype)
         votes = SharedVotes(as_rows(poses, weights), weights, offsets)
-        return self._route(self.router, votes, activations=activations.reshape(*batch, inputs))
+        context = {name: x.reshape(*batch, inputs) for name, x in context.items()}
+        return self._route(self.router, votes, **context)
 
 
 class SetCapsules(VotingLayer):
     """Pools a set or a sequence of any length, whose members all share their weights.
 
-    Votes are scaled by the number of members, so that a long set does not saturate the outputs.
     Order means nothing to it: add positions to the inputs if it should. Members may be any
-    features, so without `activations` all count alike, whatever their lengths. The attributes are
-    those of `RoutedCapsules`.
+    features, so without `activations` all count alike, whatever their lengths.
+
+    Attributes:
+        average: as for `dynamic_routing`, so that a large set does not saturate the outputs.
+            Without it, or if the rule lacks it, votes are divided by the root of that size.
+        capsules, size, router, gain, weights_init, dtype, matrix: as for `RoutedCapsules`.
 
     >>> import jax
     >>> layer = SetCapsules(capsules=4, size=8)
@@ -60,6 +81,7 @@ class SetCapsules(VotingLayer):
     """
 
     gain: float = 1.0
+    average: bool = True
 
     @nn.compact
     @boolean_masks
@@ -71,21 +93,25 @@ class SetCapsules(VotingLayer):
         prior: Array | None = None,
         mask: Array | None = None,
         output_mask: Array | None = None,
+        gates: Array | None = None,
+        initial: Array | None = None,
     ) -> Routed:
-        """Routes `[..., I, D]`. `prior` and both masks are as for `dynamic_routing`."""
+        """Routes `[..., I, D]`. The other arguments are as for `RoutedCapsules`."""
         checked_activations(poses, activations)
         mask = checked_mask(mask, poses)
         members = poses.shape[-2] if mask is None else mask.sum(-1)[..., None, None, None]
+        average = self.average and self.router.averages
         poses, weights = self._operands(
-            without_padding(poses, mask)[..., None, :], 1, self.capsules
+            without_padding(poses, mask)[..., None, :], 1, 1 if average else self.capsules
         )
         router = self.router.for_any_inputs()
         if router is not self.router:
             router = router.clone(parent=self, name="set_router")
-        if router.sums_votes:
+        if router.sums_votes and not average:
             poses = (poses / jnp.sqrt(jnp.maximum(members, 1))).astype(poses.dtype)
         votes = SharedVotes(as_rows(poses, weights), weights)
         context = {"activations": activations, "prior": prior, "mask": mask}
+        context |= if_given(gates=gates, initial=initial, average=average or None)
         if output_mask is not None:  # which a router of the user's own need not take
             context["output_mask"] = checked_output_mask(output_mask, votes.shape)
             votes = votes.with_outputs(context["output_mask"])

@@ -15,7 +15,7 @@ from capsjax.layers.drawing import as_matrix
 from capsjax.layers.routers import DynamicRouter, Router
 from capsjax.routing import Routed
 from capsjax.routing.implicit import Votes
-from capsjax.routing.options import broadcastable
+from capsjax.routing.options import broadcastable, checked_gates, without_padding
 
 
 class VotingLayer(nn.Module):
@@ -76,9 +76,25 @@ def checked_activations(poses: Array, activations: Array | None) -> Array:
     return length(poses) if activations is None else activations
 
 
+def if_given(**context: Any) -> dict[str, Any]:
+    """Those that are not None, as a router of the user's own need not take the others."""
+    return {name: value for name, value in context.items() if value is not None}
+
+
 def checked_mask(mask: ArrayLike | None, poses: Array) -> Array | None:
     """A boolean `mask`, broadcast to the inputs `[..., I]`."""
     if mask is None:
         return None
     shape = poses.shape[:-1]
     return jnp.broadcast_to(broadcastable(mask, shape, "mask", "[..., I]"), shape)
+
+
+def of_each_input(
+    poses: Array, activations: Array | None, mask: Array | None, gates: Array | None
+) -> tuple[Array, dict[str, Array]]:
+    """The poses without their padding, and what a rule is told of them, each as `[..., I]`."""
+    mask = checked_mask(mask, poses)
+    poses = without_padding(poses, mask)
+    activations = without_padding(checked_activations(poses, activations), mask)
+    gates = checked_gates(gates, (*poses.shape, 1), mask)
+    return poses, if_given(activations=activations, mask=mask, gates=gates)

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from capsjax.convolution.axes import Sizes, kernel_shape, per_axis, spatial_shape
-from capsjax.layers.voting import VotingLayer, checked_activations, checked_mask
+from capsjax.layers.voting import VotingLayer, checked_mask, of_each_input
 from capsjax.routing import Routed, Windows
 from capsjax.routing.implicit import votes_of
+from capsjax.routing.masks import boolean_masks
 from capsjax.routing.transposed import TransposedWindows
 
 Shape = tuple[int, ...]
@@ -42,19 +43,26 @@ class ConvCapsules(VotingLayer):
     padding: str = "VALID"
 
     @nn.compact
-    def __call__(self, poses: Array, activations: Array | None = None) -> Routed:
+    @boolean_masks
+    def __call__(
+        self,
+        poses: Array,
+        activations: Array | None = None,
+        *,
+        mask: Array | None = None,
+        gates: Array | None = None,
+    ) -> Routed:
         """Routes `[..., *grid, B, D]`. The result has the parents' grid as batch axes.
 
         The weights and the couplings have a window's children as inputs: `B` for each of its taps.
+        `mask` and `gates` are as for `dynamic_routing`, and broadcast to `[..., *grid, B]`.
         """
         windows = Windows(*_geometry(poses, self.kernel_size, self.stride), self.padding)
-        activations = checked_activations(poses, activations)
-        types = poses.shape[-2]
-        poses, activations = windows.gather(poses), windows.gather(activations[..., None])[..., 0]
+        poses, context = _gathered(windows, poses, activations, mask, gates)
+        types, poses = poses.shape[-2], windows.gather(poses)
         operands = self._operands(poses, types * windows.children, self.capsules * windows.overlap)
         votes = votes_of(*operands, matrix=self.matrix)
-        context: dict[str, Any] = {"activations": activations, "softmax": windows.softmax}
-        if windows.is_padded:
+        if windows.is_padded and mask is None:
             context["mask"] = checked_mask(windows.mask(types), poses)
         return self._route(self.router, votes, **context)
 
@@ -86,14 +94,23 @@ class TransposedConvCapsules(VotingLayer):
     stride: Sizes = 2
 
     @nn.compact
-    def __call__(self, poses: Array, activations: Array | None = None) -> Routed:
+    @boolean_masks
+    def __call__(
+        self,
+        poses: Array,
+        activations: Array | None = None,
+        *,
+        mask: Array | None = None,
+        gates: Array | None = None,
+    ) -> Routed:
         """Routes `[..., *grid, B, D]`. The result has the parents' grid as batch axes.
 
         The weights have `B` inputs for each tap. The couplings have `B` for each child that a
-        parent may have, laid out as `TransposedWindows.gather` does.
+        parent may have, laid out as `TransposedWindows.gather` does. `mask` and `gates` are as
+        for `ConvCapsules`.
         """
         windows = TransposedWindows(*_geometry(poses, self.kernel_size, self.stride))
-        activations = windows.gather(checked_activations(poses, activations)[..., None])[..., 0]
+        poses, context = _gathered(windows, poses, activations, mask, gates)
         types = poses.shape[-2]
         poses, weights = self._operands(
             poses,
@@ -102,9 +119,16 @@ class TransposedConvCapsules(VotingLayer):
             taps=math.prod(windows.kernel_size),
         )
         votes = windows.votes(poses, weights, matrix=self.matrix)
-        mask = jnp.broadcast_to(windows.mask(types), activations.shape)
-        context = {"activations": activations, "mask": mask, "softmax": windows.softmax}
+        if mask is None:
+            context["mask"] = jnp.broadcast_to(windows.mask(types), votes.shape[:-2])
         return self._route(self.router, votes, **context)
+
+
+def _gathered(windows: Windows | TransposedWindows, *inputs: Any) -> tuple[Array, dict[str, Any]]:
+    """`of_each_input`, for each parent's children. A mask is false beyond the grid."""
+    poses, context = of_each_input(*inputs)
+    gathered = {name: windows.gather(x[..., None])[..., 0] for name, x in context.items()}
+    return poses, gathered | {"softmax": windows.softmax}
 
 
 def _geometry(poses: Array, kernel_size: Sizes, stride: Sizes) -> tuple[Shape, Shape, Shape]:

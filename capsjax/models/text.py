@@ -99,7 +99,13 @@ class TextCapsNet(WithRouting, _Phrases):
         else:
             router, gain = self.router(), 1 / self.classes
         routed = SetCapsules(
-            self.classes, self.class_size, router, gain=gain, dtype=self.dtype, name="routed"
+            self.classes,
+            self.class_size,
+            router,
+            gain=gain,
+            dtype=self.dtype,
+            average=False,
+            name="routed",
         )
         return classified_with_logits(routed(squash(4 * primary), mask=mask))
 

@@ -25,7 +25,7 @@ from capsjax.routing import Routed, dynamic_routing
 
 PARTS = 16
 # Short votes keep the lengths near a half, where the squash is nearly linear.
-_VOTE_GAIN, _SHARPNESS, _TEMPERATURE = 0.005, 48, 0.1
+_VOTE_GAIN, _SHARPNESS, _TEMPERATURE = 0.0025, 48, 0.1
 
 SPEC = ModelSpec(
     defaults={"reconstruction": False},

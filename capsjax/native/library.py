@@ -35,7 +35,7 @@ class Status(NamedTuple):
 def status() -> Status:
     """Loads the kernels the first time. `CAPSJAX_NATIVE` may be 0, or name an instruction set."""
     wanted = os.environ.get("CAPSJAX_NATIVE", "").lower()
-    if wanted in _OFF:
+    if is_switched_off():
         return Status(None, f"CAPSJAX_NATIVE={wanted} turns them off.")
     if wanted not in ("", "1", "true", "yes", *_LANES):
         raise CapsjaxError(f"CAPSJAX_NATIVE must be 0, 1, {', '.join(_LANES)}, not {wanted}.")
@@ -54,6 +54,11 @@ def status() -> Status:
         reason = str(error).partition("\n")[0].rstrip(".")
         return Status(None, f"They cannot be loaded: {reason}. {_REMEDY}", True)
     return Status(chosen)
+
+
+def is_switched_off() -> bool:
+    """Whether `CAPSJAX_NATIVE` asks for plain JAX, on any device."""
+    return os.environ.get("CAPSJAX_NATIVE", "").lower() in _OFF
 
 
 def instruction_sets() -> list[str]:

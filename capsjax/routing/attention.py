@@ -12,9 +12,12 @@ from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Activation,
     Softmax,
+    averaging,
     broadcastable,
+    checked_gates,
     checked_options,
     couplings_of,
+    gated,
     without_padding,
 )
 from capsjax.routing.outputs import checked_output_mask, closing, kept_pairs, kept_results
@@ -32,6 +35,8 @@ def attention_routing(
     activation: Activation = exponential_squash,
     softmax: Softmax | None = None,
     precision: lax.PrecisionLike = None,
+    gates: ArrayLike | None = None,
+    average: bool = False,
 ) -> Routed:
     """Couples each vote by its agreement with all the votes for the same output, in one pass.
 
@@ -43,7 +48,7 @@ def attention_routing(
         votes: `[..., I, J, E]`.
         offsets: `b`, broadcast to `[..., I, J]`. The returned couplings are `c` alone.
         prior: added to the logits.
-        mask, output_mask, activation, softmax, precision: as for `dynamic_routing`.
+        mask, output_mask, activation, softmax, precision, gates, average: as for `dynamic_routing`.
 
     >>> import jax.numpy as jnp
     >>> attention_routing(jnp.ones((6, 10, 16))).couplings.shape
@@ -55,11 +60,17 @@ def attention_routing(
     softmax = closing(softmax, output_mask)
     result, wide = float_types(votes.dtype, offsets, prior)
     votes = votes.prepared(wide, mask, output_mask)
-    agreement = votes.agree(votes.total(mask, precision), precision)
-    shares = couplings = couplings_of(agreement / math.sqrt(votes.shape[-1]), prior, mask, softmax)
+    gates = checked_gates(gates, votes.shape, mask)
+    scale = averaging(votes.shape, mask, gates).astype(wide) if average else 1
+    if gates is None:
+        total = votes.total(mask, precision)
+    else:
+        total = votes.pool(gated(votes.zero_logits() + 1, gates), precision)
+    logits = votes.agree(scale * total, precision) / math.sqrt(votes.shape[-1])
+    shares = couplings = couplings_of(logits, prior, mask, softmax, gates)
     if offsets is not None:
         offsets = broadcastable(offsets, couplings.shape, "offsets", "[..., I, J]")
-        shares += kept_pairs(without_padding(offsets, mask), output_mask)
-    poses = activation(votes.pool(shares, precision))
+        shares += gated(kept_pairs(without_padding(offsets, mask), output_mask), gates)
+    poses = activation(scale * votes.pool(shares, precision))
     routed = Routed(*(x.astype(result) for x in (poses, length(poses), couplings)))
     return kept_results(routed, mask, output_mask)

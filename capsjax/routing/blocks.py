@@ -1,4 +1,4 @@
-"""The passes of fused routing in JAX, for accelerators and wherever the native kernels are not.
+"""The passes of fused routing in JAX, for wherever a kernel is not, and for forward mode.
 
 Both uses of the votes `û_ij = u_i W_ij` are rearranged into products of the poses and the weights:
 
@@ -12,6 +12,8 @@ inputs come in blocks, which bounds the size of what is in between:
 """
 
 import functools
+import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,30 +24,42 @@ from capsjax.routing.options import couple
 from capsjax.routing.passes import History, Operands, Options
 
 # About how many numbers the votes of a block would hold.
-BLOCK_VOTES = {"cpu": 2**20, "accelerator": 2**26}
+BLOCK_VOTES = {"cpu": 2**20, "accelerator": 2**23}
+_FEWEST_BLOCKS, _USUAL_BATCH = 4, 128
+
+
+def block_size(examples: int, inputs: int, votes_of_input: int) -> int:
+    """The inputs to take at a time, which is never more than about a quarter of them."""
+    examples = _USUAL_BATCH if jax.export.is_symbolic_dim(examples) else examples
+    votes = BLOCK_VOTES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    limit = min(math.ceil(inputs / _FEWEST_BLOCKS), max(8, votes // (votes_of_input * examples)))
+    return min(range(limit, limit // 2, -1), key=lambda n: -inputs % n)  # with little padding
+
+
+def in_blocks(array: Array, size: int) -> Array:
+    """`[I, ...]` as `[blocks, size, ...]`, filled up with zeros."""
+    if spare := -len(array) % size:
+        array = jnp.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1))
+    return array.reshape(len(array) // size, size, *array.shape[1:])
 
 
 class Blocks:
     """`Passes` that keep each iteration's couplings, and then their cotangent, for the last."""
 
+    platform: ClassVar[str | None] = None
+
     def __init__(self, operands: Operands, options: Options) -> None:
         poses, weights, prior = operands
         self._options, self._inputs = options, len(weights)
         _, outputs, _, size = weights.shape
-        votes = BLOCK_VOTES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-        limit = min(self._inputs, max(8, votes // (outputs * size * len(poses))))
-        # Near the limit, and leaving little padding.
-        self._block = min(range(limit, limit // 2, -1), key=lambda n: -self._inputs % n)
-        self._poses = self._in_blocks(jnp.moveaxis(poses, 0, -1))
-        self._weights = self._in_blocks(weights)
-        self._prior = None if prior is None else self._in_blocks(jnp.moveaxis(prior, 0, -1))
+        block = block_size(poses.shape[0], self._inputs, outputs * size)
+        self._poses = in_blocks(jnp.moveaxis(poses, 0, -1), block)
+        self._weights = in_blocks(weights, block)
+        self._prior = None if prior is None else in_blocks(jnp.moveaxis(prior, 0, -1), block)
         self._matrices = self._weights.transpose(0, 2, 4, 1, 3).reshape(
             len(self._weights), outputs, size, -1
         )
         self._share = 1 / (outputs + options.leaky)
-
-    def couplings(self, query: Array | None) -> Array:
-        return self._batch_first(self._couplings(query))
 
     def pool(self, query: Array | None) -> tuple[Array, Array | None]:
         if query is None and self._prior is None:
@@ -99,13 +113,11 @@ class Blocks:
         return d_poses.astype(poses.dtype), d_weights.astype(weights.dtype)
 
     def _couplings(self, query: Array | None) -> Array:
-        if query is None and self._prior is None:
-            shape = (*self._weights.shape[:3], self._poses.shape[-1])
-            return jnp.full_like(self._poses, self._share, float_types(self._poses)[1], shape)
         logits = [
             x for x in (self._prior, None if query is None else self._agree(query)) if x is not None
         ]
-        return couple(functools.reduce(jnp.add, logits), self._options.leaky, axis=2)
+        couplings = couple(functools.reduce(jnp.add, logits), self._options.leaky, axis=2)
+        return lax.stop_gradient(couplings) if self._options.stop_gradient else couplings
 
     def _logit_gradient(self, couplings: Array, d_totals: Array) -> Array:
         """It is the same with a leak, whose own cotangent is zero."""
@@ -120,7 +132,7 @@ class Blocks:
             sought = self._product("njde,jeb->jndb", weights, query)
             return (sought * poses[None]).sum(2).swapaxes(0, 1)
 
-        return lax.map(visit, (self._poses, self._weights))
+        return lax.map(jax.checkpoint(visit), (self._poses, self._weights))
 
     def _total(self) -> Array:
         blocks, outputs, size, columns = self._matrices.shape
@@ -136,7 +148,7 @@ class Blocks:
             return totals + self._product("jem,jmb->jeb", matrices, shared), None
 
         zeros = jnp.zeros_like(shares, shape=(*self._matrices.shape[1:3], shares.shape[-1]))
-        totals, _ = lax.scan(visit, zeros, (self._poses, self._matrices, shares))
+        totals, _ = lax.scan(jax.checkpoint(visit), zeros, (self._poses, self._matrices, shares))
         return jnp.moveaxis(totals, -1, 0)
 
     def _product(self, subscripts: str, left: Array, right: Array) -> Array:
@@ -146,10 +158,6 @@ class Blocks:
             left, right = left.astype(wide), right.astype(wide)
         precision = self._options.precision
         return jnp.einsum(subscripts, left, right, precision=precision, preferred_element_type=wide)
-
-    def _in_blocks(self, array: Array) -> Array:
-        padded = jnp.pad(array, [(0, -self._inputs % self._block)] + [(0, 0)] * (array.ndim - 1))
-        return padded.reshape(-1, self._block, *array.shape[1:])
 
     def _batch_first(self, blocks: Array) -> Array:
         return jnp.moveaxis(blocks.reshape(-1, *blocks.shape[2:])[: self._inputs], -1, 0)

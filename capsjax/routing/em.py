@@ -13,6 +13,7 @@ from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import (
     Softmax,
     broadcastable,
+    checked_gates,
     checked_options,
     couplings_of,
     iterate,
@@ -45,6 +46,7 @@ def em_routing(
     mask: ArrayLike | None = None,
     output_mask: ArrayLike | None = None,
     softmax: Softmax | None = None,
+    gates: ArrayLike | None = None,
 ) -> Routed:
     """Fits a Gaussian to each output's votes, and activates those that explain theirs tightly.
 
@@ -69,7 +71,7 @@ def em_routing(
             keeps only one or two of them, and a stack of such layers does not learn.
         prior: added to the logits of `R`. An output whose prior is −∞ for every input has
             activation 0.
-        mask, output_mask, softmax: as for `dynamic_routing`.
+        mask, output_mask, softmax, gates: as for `dynamic_routing`.
 
     Returns:
         The means, the activations, and `R`.
@@ -82,7 +84,7 @@ def em_routing(
     votes = as_votes(votes)
     _, prior, mask = checked_options(votes.shape, iterations, None, prior, mask)
     output_mask = checked_output_mask(output_mask, votes.shape)
-    softmax = closing(softmax, output_mask)
+    softmax, gates = closing(softmax, output_mask), checked_gates(gates, votes.shape, mask)
     result, wide = float_types(votes.dtype, activations, beta_a, beta_u, prior)
     *batch, inputs, outputs, size = votes.shape
     votes = votes.prepared(wide, mask, output_mask)
@@ -95,7 +97,7 @@ def em_routing(
         for x in (beta_a, beta_u)
     )
     zeros = lax.optimization_barrier(votes.zero_logits())
-    uniform = couplings_of(zeros, prior, mask, softmax)
+    uniform = couplings_of(zeros, prior, mask, softmax, gates)
     usual_mass = uniform.sum(-2) + LEAST_MASS if normalize_mass else 1
 
     def maximise(t: ArrayLike, couplings: Array) -> _Mixture:
@@ -112,7 +114,7 @@ def em_routing(
         distances = votes.distances(means, variances)
         own = jax.nn.log_sigmoid(logits) - jnp.log(variances).sum(-1) / 2
         fits = (own[..., None, :] - distances / 2) / assignment_temperature
-        return maximise(t, couplings_of(fits, prior, mask, softmax))
+        return maximise(t, couplings_of(fits, prior, mask, softmax, gates))
 
     couplings, means, _, logits = iterate(iterations, reroute, maximise(0, uniform))
     present = without_unreachable(jax.nn.sigmoid(logits), prior, mask)

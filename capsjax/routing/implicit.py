@@ -9,19 +9,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from capsjax import native
-from capsjax.precision import float_types
 from capsjax.routing import quadratic
-from capsjax.routing.options import without_padding
+from capsjax.routing.options import couple, without_padding
 from capsjax.routing.outputs import kept_pairs, kept_weights
+from capsjax.routing.passes import Options
 from capsjax.routing.shared import coupled_sums
 from capsjax.routing.votes import are_shared, compute_matrix_votes, compute_votes
+from capsjax.varying import is_explicitly_sharded
 
 LEAST_MASS = 1e-8
+storing_votes: Any = jax.make_user_context(False)
+"""`with storing_votes(True):` makes the votes once, which is the simplest program to translate."""
 
 
 class Votes:
-    """Stands for `û`, `[..., I, J, E]`. A subclass is a pytree, and overrides what it can."""
+    """Stands for the votes `û`, `[..., I, J, E]`, which need not have been made.
+
+    It is a pytree with a `shape`, an `ndim` and a `dtype`. `agree`, `pool` and the like take it.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,7 +58,9 @@ class Votes:
         raise NotImplementedError
 
     def zero_logits(self) -> Array:
-        """`[..., I, J]`, of the votes' type, also under `shard_map`."""
+        """`[..., I, J]`, of the votes' type, also on a mesh."""
+        if is_explicitly_sharded(*jax.tree.leaves(self)):
+            return jnp.zeros_like(self.array()[..., 0])  # XLA drops the votes themselves
         return jnp.zeros_like(jax.tree.leaves(self)[0], shape=self.shape[:-1])
 
     def pool(self, shares: Array, precision: lax.PrecisionLike = None) -> Array:
@@ -67,6 +74,12 @@ class Votes:
     def agree(self, query: Array, precision: lax.PrecisionLike = None) -> Array:
         """`û_ij · query_j`."""
         return jnp.einsum("...ije,...je->...ij", self.array(), query, precision=precision)
+
+    def attend(self, query: Array, prior: Array | None, options: Options) -> list[Array]:
+        """`Σ_i c_ij û_ij` and `Σ_i c_ij`, where `c` is the softmax of `prior + agree(query)`."""
+        logits = self.agree(query, options.precision)
+        couplings = couple(logits if prior is None else logits + prior, options.leaky)
+        return [self.pool(couplings, options.precision), couplings.sum(-2)]
 
     def moments(self, shares: Array, mass: Array) -> tuple[Array, Array]:
         """`μ_j = Σ_i w_ij û_ij` and `Σ_i w_ij (û_ij − μ_j)²`, for `w = shares / (mass + ε)`.
@@ -104,17 +117,14 @@ class StoredVotes(Votes):
     def with_outputs(self, output_mask: Array | None) -> Self:
         return dataclasses.replace(self, values=kept_pairs(self.values, output_mask))
 
-    def zero_logits(self) -> Array:
-        return jnp.zeros_like(self.values.sum(-1))  # which keeps any explicit sharding
-
     def total(self, mask: Array | None, precision: lax.PrecisionLike = None) -> Array:
         return self.values.sum(-3)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class NativeVotes(Votes):
-    """Votes that the native kernels make afresh in each pass, as `quadratic` lays them out."""
+class FreshVotes(Votes):
+    """Votes that are made afresh in each pass, as `quadratic` lays them out."""
 
     poses: Array  # [..., I, D, R]
     weights: Array  # [I, J, D, E]
@@ -125,7 +135,7 @@ class NativeVotes(Votes):
         return (*leading, self.weights.shape[1], rows * self.weights.shape[3])
 
     def array(self) -> Array:
-        return self._outward(quadratic.votes(*self._operands), self.poses.shape[:-2])
+        return self._outward(quadratic.votes(self.poses, self.weights))
 
     def masked(self, mask: Array | None) -> Self:
         return dataclasses.replace(self, poses=without_padding(self.poses, mask))
@@ -134,10 +144,22 @@ class NativeVotes(Votes):
         return dataclasses.replace(self, weights=kept_weights(self.weights, output_mask))
 
     def pool(self, shares: Array, precision: lax.PrecisionLike = None) -> Array:
-        return self._moments(shares, self._zero)[0]
+        return self._moments(shares, self._zero, precision)[0]
+
+    def total(self, mask: Array | None, precision: lax.PrecisionLike = None) -> Array:
+        poses = self.masked(mask).poses
+        totals = jnp.einsum("...idr,ijde->...jre", poses, self.weights, precision=precision)
+        return lax.collapse(totals, -2)
 
     def agree(self, query: Array, precision: lax.PrecisionLike = None) -> Array:
-        return self._score(self._zero, query, self._zero)
+        return self._score(self._zero, query, self._zero, precision=precision)
+
+    def attend(self, query: Array, prior: Array | None, options: Options) -> list[Array]:
+        prior = None if prior is None else jnp.broadcast_to(prior, self.shape[:-1])
+        sums, loads = quadratic.attend(
+            self.poses, self.weights, prior, self._inward(query), options
+        )
+        return [self._outward(sums), loads]
 
     def moments(self, shares: Array, mass: Array) -> tuple[Array, Array]:
         # Squares are summed around the mean, where nothing cancels. The results are the same
@@ -156,31 +178,28 @@ class NativeVotes(Votes):
         return self._score(means, self._zero, 1 / variances)
 
     @property
-    def _operands(self) -> tuple[Array, Array]:
-        return self.poses.reshape(-1, *self.poses.shape[-3:]), self.weights
-
-    @property
     def _zero(self) -> Array:
         return jnp.zeros_like(self.poses, shape=(*self.shape[:-3], *self.shape[-2:]))
 
-    def _moments(self, shares: Array, centres: Array) -> list[Array]:
-        flat = shares.reshape(-1, *shares.shape[-2:])
-        sums = quadratic.moments(*self._operands, self._inward(centres), flat)
-        return [self._outward(each, self.poses.shape[:-3]) for each in sums]
+    def _moments(self, shares: Array, centres: Array, precision: Any = None) -> list[Array]:
+        sums = quadratic.moments(self.poses, self.weights, self._inward(centres), shares, precision)
+        return list(map(self._outward, sums))
 
-    def _score(self, *coefficients: Array) -> Array:
-        scores = quadratic.score(*self._operands, *map(self._inward, coefficients))
-        return scores.reshape(*self.poses.shape[:-3], *scores.shape[1:])
+    def _score(self, *terms: Array, precision: lax.PrecisionLike = None) -> Array:
+        inward = map(self._inward, terms)
+        return quadratic.score(self.poses, self.weights, *inward, precision=precision)
 
     def _inward(self, array: Array) -> Array:
         """The kernels have a matrix pose column by column."""
-        *_, outputs, size = array.shape
-        matrices = array.reshape(-1, outputs, self.poses.shape[-1], self.weights.shape[-1])
-        return matrices.swapaxes(-1, -2).reshape(-1, outputs, size)
+        return _transposed(array, self.poses.shape[-1])
 
-    def _outward(self, array: Array, leading: tuple[int, ...]) -> Array:
-        matrices = array.reshape(*array.shape[:-1], self.weights.shape[-1], self.poses.shape[-1])
-        return matrices.swapaxes(-1, -2).reshape(*leading, *array.shape[-2:])
+    def _outward(self, array: Array) -> Array:
+        return _transposed(array, self.weights.shape[-1])
+
+
+def _transposed(matrices: Array, rows: int) -> Array:
+    shape = (*matrices.shape[:-1], rows, matrices.shape[-1] // rows)
+    return matrices.reshape(shape).mT.reshape(matrices.shape)
 
 
 @jax.tree_util.register_dataclass
@@ -239,8 +258,13 @@ class SharedVotes(Votes):
             logits += placed[..., None, :]
         return logits.reshape(self.shape[:-1])
 
-    def pool_by_agreement(self, query: Array, leaky: bool, precision: lax.PrecisionLike) -> Array:
-        """`pool(softmax(agree(query)))` in one pass, for votes without offsets."""
+    def attend(self, query: Array, prior: Array | None, options: Options) -> list[Array]:
+        sums, loads = super().attend(query, prior, options)  # XLA drops what is not used
+        if prior is None and self.offsets is None:
+            sums = self._in_one_pass(query, options.leaky, options.precision)
+        return [sums, loads]
+
+    def _in_one_pass(self, query: Array, leaky: bool, precision: lax.PrecisionLike) -> Array:
         *batch, positions, types, rows, depth = self.poses.shape
         _, outputs, _, width = self.weights.shape
         count = math.prod(batch)
@@ -275,15 +299,24 @@ def as_votes(votes: ArrayLike | Votes) -> Votes:
     return votes if isinstance(votes, Votes) else StoredVotes(jnp.asarray(votes))
 
 
-def votes_of(poses: Array, weights: Array, *, matrix: bool = False) -> Votes:
-    """Those of `compute_votes` or `compute_matrix_votes`, stored only if they must be."""
+def votes_of(poses: ArrayLike, weights: ArrayLike, *, matrix: bool = False) -> Votes:
+    """The votes of `compute_votes`, or of `compute_matrix_votes`, without making them.
+
+    Every built-in rule takes these in place of an array, and so does any that is made of `agree`,
+    `pool` and `attend`.
+
+    >>> votes_of(jnp.ones((2, 6, 8)), jnp.ones((6, 10, 8, 16))).shape
+    (2, 6, 10, 16)
+    """
+    poses, weights = jnp.asarray(poses), jnp.asarray(weights)
     compute: Any = compute_matrix_votes if matrix else compute_votes
-    jax.eval_shape(compute, poses, weights)  # for its checks
+    if 0 in jax.eval_shape(compute, poses, weights).shape:  # this also checks the shapes
+        return StoredVotes(compute(poses, weights))
     if are_shared(poses, weights):
         return SharedVotes(poses[..., None, None, :], weights.reshape(1, *weights.shape[-3:]))
-    if not native.applies(float_types(poses, weights)[1], poses, weights):
+    if storing_votes.value:
         return StoredVotes(compute(poses, weights))
-    return NativeVotes(as_rows(poses, weights).swapaxes(-1, -2), weights)
+    return FreshVotes(as_rows(poses, weights).swapaxes(-1, -2), weights)
 
 
 def as_rows(poses: Array, weights: Array) -> Array:

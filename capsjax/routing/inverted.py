@@ -15,6 +15,7 @@ from capsjax.routing.options import (
     Activation,
     Softmax,
     broadcastable,
+    checked_gates,
     checked_options,
     couplings_of,
     iterate,
@@ -36,6 +37,7 @@ def inverted_routing(
     activation: Activation = layer_norm,
     softmax: Softmax | None = None,
     precision: lax.PrecisionLike = None,
+    gates: ArrayLike | None = None,
 ) -> Routed:
     """After a uniform pass, couples by agreement with the latest poses alone.
 
@@ -49,7 +51,7 @@ def inverted_routing(
         readout, readout_bias: `[E]` and a scalar. The activations are then
             `sigmoid(readout · p_j + readout_bias)`, and else each output's share of the inputs.
         prior: added to the logits. An output whose prior is −∞ for every input has activation 0.
-        mask, output_mask, activation, softmax, precision: as for `dynamic_routing`.
+        mask, output_mask, activation, softmax, precision, gates: as for `dynamic_routing`.
 
     >>> inverted_routing(jnp.ones((6, 4, 16))).activations.tolist()
     [0.25, 0.25, 0.25, 0.25]
@@ -57,7 +59,7 @@ def inverted_routing(
     votes = as_votes(votes)
     _, prior, mask = checked_options(votes.shape, iterations, None, prior, mask)
     output_mask = checked_output_mask(output_mask, votes.shape)
-    softmax = closing(softmax, output_mask)
+    softmax, gates = closing(softmax, output_mask), checked_gates(gates, votes.shape, mask)
     result, wide = float_types(votes.dtype, readout, prior)
     votes = votes.prepared(wide, mask, output_mask)
 
@@ -65,11 +67,11 @@ def inverted_routing(
         return activation(votes.pool(couplings, precision)).astype(wide), couplings
 
     def reroute(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        agreement = votes.agree(carry[0], precision)
-        return pool(couplings_of(agreement / math.sqrt(votes.shape[-1]), prior, mask, softmax))
+        logits = votes.agree(carry[0], precision) / math.sqrt(votes.shape[-1])
+        return pool(couplings_of(logits, prior, mask, softmax, gates))
 
     zeros = votes.zero_logits()
-    first = pool(couplings_of(lax.optimization_barrier(zeros), prior, mask, softmax))
+    first = pool(couplings_of(lax.optimization_barrier(zeros), prior, mask, softmax, gates))
     poses, couplings = iterate(iterations, reroute, first)
     if readout is None:
         activations = couplings.sum(-2) / jnp.maximum(couplings.sum((-2, -1))[..., None], 1e-12)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from capsjax.precision import float_types
 from capsjax.varying import varying_like
 
 Activation = Callable[[Array], Array]
@@ -48,6 +49,28 @@ def checked_options(
         mask = broadcastable(mask, shape[:-2], "mask", "[..., I]")
         mask = jnp.broadcast_to(mask, shape[:-2])
     return bias, prior, mask
+
+
+def checked_gates(
+    gates: ArrayLike | None, shape: tuple[int, ...], mask: Array | None
+) -> Array | None:
+    """`gates` as `[..., I]` for votes of this `shape`, and 0 for padding."""
+    if gates is None:
+        return None
+    gates = broadcastable(gates, shape[:-2], "gate", "[..., I]")
+    return without_padding(jnp.broadcast_to(gates.astype(float_types(gates)[1]), shape[:-2]), mask)
+
+
+def gated(pairs: Array, gates: Array | None) -> Array:
+    """`[..., I, J]`, with each input's row scaled by its gate."""
+    return pairs if gates is None else pairs * gates[..., None].astype(pairs.dtype)
+
+
+def averaging(shape: tuple[int, ...], mask: Array | None, gates: Array | None) -> Array:
+    """`J / n` as `[..., 1, 1]`, where `n ≥ 1` counts the inputs, or sums their gates."""
+    counted = mask if gates is None else gates
+    inputs = jnp.full(shape[:-3], shape[-3]) if counted is None else counted.sum(-1)
+    return shape[-2] / jnp.maximum(inputs, 1)[..., None, None]
 
 
 def checked_temperature(temperature: ArrayLike) -> Array | None:
@@ -100,12 +123,16 @@ def couple(logits: Array, leaky: bool = False, axis: int = -1) -> Array:
 
 
 def couplings_of(
-    logits: Array, prior: Array | None, mask: Array | None, softmax: Softmax | None
+    logits: Array,
+    prior: Array | None,
+    mask: Array | None,
+    softmax: Softmax | None,
+    gates: Array | None = None,
 ) -> Array:
     """The couplings of `[..., I, J]`, under the checked options that most rules take."""
     if prior is not None:
         logits += without_padding(jnp.broadcast_to(prior, logits.shape), mask).astype(logits.dtype)
-    return without_padding((softmax or couple)(logits), mask)
+    return gated(without_padding((softmax or couple)(logits), mask), gates)
 
 
 def iterate(iterations: int, step: Callable[[Array, T], T], first: T) -> T:

@@ -1,6 +1,6 @@
 """What fused routing asks of the code that passes over the votes. `B` is the one batch axis."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jax import Array, lax
 
@@ -16,10 +16,10 @@ class Operands(NamedTuple):
 class Options(NamedTuple):
     """As for `dynamic_routing`."""
 
-    iterations: int
-    leaky: bool
-    stop_gradient: bool
-    precision: lax.PrecisionLike
+    iterations: int = 3
+    leaky: bool = False
+    stop_gradient: bool = False
+    precision: lax.PrecisionLike = None
 
 
 class History(NamedTuple):
@@ -38,12 +38,15 @@ class History(NamedTuple):
 
 
 class Passes(Protocol):
-    """With couplings `c = softmax(prior + û · query)`, or without a query those of the prior."""
+    """With couplings `c = softmax(prior + û · query)`, or without a query those of the prior.
+
+    Attributes:
+        platform: the one that they are for, or None for all.
+    """
+
+    platform: ClassVar[str | None]
 
     def __init__(self, operands: Operands, options: Options) -> None: ...
-
-    def couplings(self, query: Array | None) -> Array:
-        """`c`, as `[B, I, J]`. Of the passes, only this one is differentiated by JAX."""
 
     def pool(self, query: Array | None) -> tuple[Array, Any]:
         """The totals `Σ_i c_ij û_ij`, and whatever the later passes want kept."""

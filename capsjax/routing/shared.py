@@ -10,12 +10,13 @@ from jax import Array, lax
 
 from capsjax import native
 from capsjax.routing.options import couple
+from capsjax.varying import is_explicitly_sharded
 
 
 def coupled_sums(poses: Array, sought: Array, leaky: bool, precision: lax.PrecisionLike) -> Array:
     """`Σ_p c_jp u_p` for each type of capsule, where `c` is the softmax of `sought_j · u_p`."""
     twin = functools.partial(_in_jax, leaky, precision)
-    if not native.applies(poses.dtype, poses, sought):
+    if is_explicitly_sharded(poses, sought) or not native.applies(poses.dtype, poses, sought):
         return twin(poses, sought)
 
     def forward(poses: Array, sought: Array) -> Array:

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from capsjax.routing.dynamic import dynamic_routing
+from capsjax.routing.implicit import Votes
 from capsjax.routing.masks import boolean_masks
 from capsjax.routing.options import checked_options, checked_temperature, tempered, without_padding
 from capsjax.routing.outputs import checked_output_mask, closed_logits
@@ -37,6 +38,15 @@ def takes_iterations(rule: Callable[..., Routed]) -> bool:
 
 
 @boolean_masks
+def takes_votes(rule: Callable[..., Routed]) -> bool:
+    """Whether `rule` annotates its first argument as `Votes`, and so needs no array of them."""
+    try:
+        first = next(iter(inspect.signature(rule, eval_str=True).parameters.values()))
+    except NameError:  # its annotations are for a type checker alone
+        return False
+    return Votes in (first.annotation, *get_args(first.annotation))
+
+
 def trace_routing(
     rule: Callable[..., Routed], votes: ArrayLike, iterations: int = 3, **options: Any
 ) -> Trace:

@@ -20,6 +20,8 @@ def uniform_routing(
     activation: Activation = squash,
     softmax: Softmax | None = None,
     precision: lax.PrecisionLike = None,
+    gates: ArrayLike | None = None,
+    average: bool = False,
 ) -> Routed:
     """Gives each output an equal share of each input, or the share that `prior` sets.
 
@@ -41,4 +43,6 @@ def uniform_routing(
         activation=activation,
         softmax=softmax,
         precision=precision,
+        gates=gates,
+        average=average,
     )

@@ -1,13 +1,14 @@
 """Dynamic routing in one native kernel, for many small problems such as an image's pixels."""
 
+import math
 from typing import Any
 
 from jax import Array
 
 from capsjax import native
-from capsjax.routing.dynamic import dynamic_routing
-from capsjax.routing.passes import Options
-from capsjax.routing.votes import compute_votes
+from capsjax.routing.blocks import Blocks
+from capsjax.routing.loop import Shaping, routing_loop
+from capsjax.routing.passes import Operands, Options
 
 _MOST_VOTES, _MOST_WEIGHTS, _FEWEST_PROBLEMS = 2**12, 2**16, 256
 _PARTS = 16  # of the weights' gradient
@@ -17,7 +18,7 @@ def fits_whole(poses: Array, weights: Array) -> bool:
     """Whether these are many problems, each so small that its votes stay in a core's cache."""
     votes = weights.size // weights.shape[2]
     is_small = votes <= _MOST_VOTES and weights.size <= _MOST_WEIGHTS
-    return is_small and len(poses) >= _FEWEST_PROBLEMS
+    return is_small and math.prod(poses.shape[:-2]) >= _FEWEST_PROBLEMS
 
 
 def route_whole(poses: Array, weights: Array, options: Options) -> Array:
@@ -29,8 +30,7 @@ def route_whole(poses: Array, weights: Array, options: Options) -> Array:
         return native.call("routing_whole", [shape], poses[..., None], weights, **given)[0]
 
     def twin(poses: Array, weights: Array) -> Array:
-        votes = compute_votes(poses, weights, precision=options.precision)
-        return dynamic_routing(votes, **options._asdict()).poses
+        return routing_loop(Blocks, options)(Operands(poses, weights, None), Shaping())[0]
 
     def backward(arguments: tuple, _: Array, d_outputs: Array, wanted: tuple) -> tuple:
         poses, weights = arguments
@@ -41,4 +41,5 @@ def route_whole(poses: Array, weights: Array, options: Options) -> Array:
         )
         return d_poses[..., 0], native.total(parts)
 
-    return native.operation(forward, twin, backward)(poses, weights)
+    operation = native.operation(forward, twin, backward, split=native.Split((True, False), True))
+    return operation(poses, weights, batch_axes=poses.ndim - 2)

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 _TINY = 1e-7
 _STEEPEST = 50.0
@@ -56,6 +59,16 @@ class Calibration(NamedTuple):
         )
         weights = np.exp(self.slope * (logits - logits.max(-1, keepdims=True)))
         return weights / weights.sum(-1, keepdims=True)
+
+    def in_jax(self, scores: Array, has_several: bool) -> Array:
+        """`probabilities` in float32, for an exported model."""
+        if has_several:
+            clipped = scores.clip(_TINY, 1 - _TINY)
+            return jax.nn.sigmoid(self.slope * jnp.log(clipped / (1 - clipped)) + self.offset)
+        logs = jnp.log(jnp.maximum(scores, _TINY**4))
+        return jax.nn.softmax(
+            self.slope * jnp.where(scores.min(-1, keepdims=True) < 0, scores, logs)
+        )
 
 
 def best_threshold(scores: np.ndarray, chances: np.ndarray, present: np.ndarray) -> float | None:

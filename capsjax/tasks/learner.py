@@ -127,6 +127,7 @@ class Learner:
             self.preprocessing.normalized(mixed.inputs if self.augmentation.mixup else seen),
             drawn if isinstance(self.kind, ClassificationTask) else None,  # the capsules to draw
             keys=model_keys,
+            rngs={"routing": model_keys[0]},
             mutable=nn.DenyList(["params", "intermediates", "places"]),
         )
         decode = functools.partial(self.model.apply, variables, method="decode")

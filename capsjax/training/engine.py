@@ -85,6 +85,20 @@ class Engine:
             state = state._replace(variables=variables, average=average)
         return state
 
+    def trace(self) -> None:
+        """Traces the objective on one device's share of a batch. Nothing is compiled or run."""
+        share = self._positions.shape[1] // self._config.accumulate
+        batch = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((share, *x.shape[1:]), x.dtype),
+            self._examples.batch(np.zeros(1, np.int64)),
+        )
+
+        def objective(variables: Any, batch: Batch) -> Any:
+            keys = jax.random.split(jax.random.key(0), share)
+            return self._objective(variables, batch, keys, jnp.int32(0), parallel.AXIS)
+
+        jax.make_jaxpr(objective, axis_env=[(parallel.AXIS, 1)])(self.shapes.variables, batch)
+
     def start(self, state: State, restart: Restart | None = None) -> None:
         """Puts `state`, and the data if they are small, on the devices, and compiles the step."""
         self._check_feed_fits()

@@ -15,6 +15,7 @@ from capsjax import native
 from capsjax.console import counted, say
 from capsjax.data.examples import as_examples, count_of, fingerprint
 from capsjax.errors import CapsjaxError
+from capsjax.routing import trials
 from capsjax.storage.checkpoints import Progress
 from capsjax.storage.directory import Description, RunDirectory
 from capsjax.storage.files import writing
@@ -225,6 +226,8 @@ class Trainer:
                 return engine.initial_state()
             return saving.load_state(directory.checkpoints, progress.step, engine.shapes)
 
+        if trials.is_needed():
+            self._choose_kernels()
         engine.start(parallel.arrays_from_leader(state, engine.shapes), restart)
         if restart:
             progress = dataclasses.replace(progress, extended_at=restart.step)
@@ -245,6 +248,20 @@ class Trainer:
             )
             parallel.from_leader(self._remove_result)
             return loop.run(stop)
+
+    def _choose_kernels(self) -> None:
+        """The leader holds the trials that the run has not stored, and every host follows them."""
+
+        def held() -> dict[str, Any]:
+            with trials.choosing((self.stored or {}).get("kernel_trials", {})) as found:
+                self.engine.trace()
+            return found
+
+        trials.adopt(found := parallel.from_leader(held))
+        for layer, trial in found.items():
+            say(f"Routing on {layer}: {trials.Trial(**trial)}.")
+        details = {**self.description.details, "kernel_trials": found}
+        self.description = dataclasses.replace(self.description, details=details)
 
     def _remove_result(self) -> None:
         """Removes the result of a shorter run, which would mark this one as finished."""

@@ -13,6 +13,7 @@ from capsjax import native
 from capsjax.console import warn
 from capsjax.data.examples import as_examples
 from capsjax.errors import CapsjaxError
+from capsjax.routing import trials
 from capsjax.storage.directory import RunDirectory
 from capsjax.training.config import TrainingConfig
 from capsjax.training.parallel import AXIS
@@ -45,7 +46,8 @@ def task_fingerprint(task: Task, config: TrainingConfig, shapes: State) -> Finge
 
     def text_of(function: Any, *arguments: Any) -> bytes:
         on_one_device = jax.vmap(function, None, axis_name=AXIS, axis_size=1)
-        return jax.jit(on_one_device).lower(*arguments).as_text().encode()
+        with trials.untried("jax"):
+            return jax.jit(on_one_device).lower(*arguments).as_text().encode()
 
     def batch_of(examples: Any) -> Any:
         example = as_examples(examples).batch(np.zeros(1, np.int64))

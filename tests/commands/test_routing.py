@@ -56,20 +56,20 @@ def test_statistics_and_schedules_resume_exactly_and_ignore_the_devices(command,
 
 
 def test_a_rule_of_ones_own_is_compared_with_uniform_and_reloads(command, tmp_path, monkeypatch):
-    built_in = {name: x for name, x in ROUTERS._entries.items() if name != "nearest"}
+    built_in = {name: x for name, x in ROUTERS._entries.items() if name != "sinkhorn"}
     monkeypatch.setattr(ROUTERS, "_entries", dict(built_in))
     process.run_plugin(str(processes.ROOT / "examples/new_rule.py"))
-    settings = TINY | SHORT | {"steps": 2, "seeds": 1, "rules": "nearest", "figures": True}
+    settings = TINY | SHORT | {"steps": 2, "seeds": 1, "rules": "sinkhorn", "figures": True}
     del settings["decoder_sizes"]
     outcome = command(routing.STUDY, *as_flags(settings), "--workdir=run")
     assert outcome.status == 0, outcome.err
     own, uniform = json.loads((tmp_path / "run/result.json").read_text())["comparison"]
-    assert (own["rule"], uniform["rule"]) == ("nearest", "uniform")
+    assert (own["rule"], uniform["rule"]) == ("sinkhorn", "uniform")
     assert uniform["variation"] < 1e-6 < own["variation"]
     assert uniform["entropy"] == pytest.approx(1)
 
     images = np.zeros((1, 28, 28, 1), np.uint8)
     assert load("run").predict(images).scores.shape == (1, 10)
     monkeypatch.setattr(ROUTERS, "_entries", built_in)
-    with pytest.raises(CapsjaxError, match=r"no routing rule called 'nearest'.*--plugins"):
+    with pytest.raises(CapsjaxError, match=r"no routing rule called 'sinkhorn'.*--plugins"):
         load("run")

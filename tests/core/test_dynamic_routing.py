@@ -137,7 +137,8 @@ def test_composes_with_the_mapping_transformations():
     sharded = jax.shard_map(
         dynamic_routing, mesh=mesh, in_specs=jax.P("batch"), out_specs=jax.P("batch")
     )
-    for mapped in (jax.vmap(dynamic_routing), jax.pmap(dynamic_routing), jax.jit(sharded)):
+    pmapped = [jax.pmap(dynamic_routing)] * (jax.local_device_count() >= len(batch))
+    for mapped in (jax.vmap(dynamic_routing), *pmapped, jax.jit(sharded)):
         routed = mapped(batch)
         assert isinstance(routed, Routed)
         assert_close(routed, expected)

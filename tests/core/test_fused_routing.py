@@ -1,4 +1,4 @@
-"""Fused routing against its plain twin. Batches have 8 or more, as JAX fuses no smaller one."""
+"""Fused routing against its plain twin."""
 
 import functools
 
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from capsjax import compute_votes, dynamic_routing, fused_dynamic_routing, native, squash
-from capsjax.routing import blocks, fused
+from capsjax.routing import blocks
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
 
@@ -40,9 +40,10 @@ def kernels(request, monkeypatch):
     if request.param == "jax":
         monkeypatch.setattr(native, "applies", lambda *_: False)
         monkeypatch.setattr(blocks, "BLOCK_VOTES", dict.fromkeys(blocks.BLOCK_VOTES, 1))
-    fused._compiled_route.clear_cache()
+        jax.clear_caches()
     yield
-    fused._compiled_route.clear_cache()
+    if request.param == "jax":
+        jax.clear_caches()
 
 
 CASES = [
@@ -139,13 +140,24 @@ def test_gradients_compose_with_other_transformations(kernels, transformation):
     assert_as_plain(gradients_under, transformation)
 
 
-def test_the_papers_layer_takes_a_small_part_of_the_memory():
-    def temporary_bytes(route):
-        shapes = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(128, 1152, 8), (1152, 10, 8, 16)]]
-        gradient = jax.jit(jax.grad(lambda *x: route(*x).activations.sum(), (0, 1)))
-        return gradient.lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+def loss(poses, weights):
+    return fused_dynamic_routing(poses, weights).activations.sum()
 
-    if jax.default_backend() != "cpu":
-        pytest.skip("accelerators take larger blocks")
-    factor = 100 if native.status().instruction_set else 6
-    assert factor * temporary_bytes(fused_dynamic_routing) < temporary_bytes(plain)
+
+GRADIENT = jax.grad(loss, (0, 1))
+# Each with the most that it may take, as a share of the votes: natively, and in JAX.
+MEMORY = {
+    "grad": (GRADIENT, 0.02, 0.75),
+    "vmap": (jax.grad(lambda *x: jax.vmap(loss, (0, None))(*x).sum(), (0, 1)), 0.02, 0.75),
+    "jvp": (lambda *x: jax.jvp(loss, x, x), 0.75, 0.75),
+}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators take larger blocks")
+@pytest.mark.parametrize("name", MEMORY)
+def test_the_papers_layer_never_holds_its_votes(kernels, name):
+    function, natively, in_jax = MEMORY[name]
+    shapes = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(128, 1152, 8), (1152, 10, 8, 16)]]
+    taken = jax.jit(function).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+    share = natively if native.applies(jnp.float32) else in_jax
+    assert taken < share * 128 * 1152 * 10 * 16 * 4

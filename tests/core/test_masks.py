@@ -11,7 +11,7 @@ import capsjax
 from capsjax import compute_votes, routing
 from capsjax.errors import CapsjaxError
 from capsjax.layers import EMRouter, FunctionRouter, InterestCapsules, RoutedCapsules, SetCapsules
-from examples.new_rule import nearest_routing
+from tests.array_rule import nearest_routing
 from tests.helpers import assert_close, assert_finite, assert_identical, normal
 
 # As many outputs as inputs, so that one array can be either mask.

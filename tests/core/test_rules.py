@@ -9,12 +9,11 @@ import pytest
 
 import capsjax
 from capsjax import routing, testing
-from capsjax.layers import ROUTERS
-from examples.new_rule import nearest_routing
+from capsjax.layers import ROUTERS, FunctionRouter, RoutedCapsules, SetCapsules
+from examples.new_rule import sinkhorn_routing
+from examples.slot_attention import slot_attention, slot_params
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
-
-pytestmark = pytest.mark.pure_jax
 
 VOTES = normal(2, 12, 3, 4)
 EM = {
@@ -63,7 +62,58 @@ def test_the_built_in_rules_conform(name):
 
 
 def test_the_example_of_a_new_rule_conforms():
-    testing.check_rule(nearest_routing)
+    testing.check_rule(sinkhorn_routing)
+
+
+def test_sinkhorn_evens_the_loads_that_dynamic_routing_leaves_uneven():
+    votes = VOTES / 4 + np.float32([0.3, 0, 0])[None, None, :, None]
+    loads = [
+        rule(votes, 8).couplings.sum(-2) for rule in (sinkhorn_routing, routing.dynamic_routing)
+    ]
+    assert np.ptp(loads[0]) < np.ptp(loads[1]) / 3
+
+
+def test_slot_attention_conforms():
+    testing.check_rule(slot_attention, slot_params)
+
+
+def test_a_layer_gives_a_rule_its_parameters_a_key_and_initial_poses():
+    layer = SetCapsules(3, 4, FunctionRouter(function=slot_attention, params_init=slot_params))
+    variables = layer.init(jax.random.key(0), members := normal(2, 9, 5))
+    assert variables["params"]["router"]["rule"]["query"].shape == (4, 4)
+
+    def poses(seed, **more):
+        return layer.apply(variables, members, rngs={"routing": jax.random.key(seed)}, **more).poses
+
+    assert not np.allclose(poses(1), poses(2))
+    assert_close(poses(1, initial=normal(3, 4)), poses(2, initial=normal(3, 4)), 0)
+    assert_close(*(layer.apply(variables, members) for _ in range(2)), 0)
+
+
+def test_only_a_rule_that_asks_for_it_gets_votes_that_are_not_stored():
+    seen = []
+
+    def on_arrays(votes, mask=None):
+        seen.append(isinstance(votes, routing.Votes))
+        return capsjax.uniform_routing(votes)
+
+    def on_votes(votes: routing.Votes):
+        return on_arrays(votes)
+
+    for rule in (on_arrays, on_votes):
+        layer = RoutedCapsules(3, 4, FunctionRouter(function=rule))
+        layer.apply({"params": {"weights": normal(5, 3, 2, 4)}}, normal(2, 5, 2))
+    assert seen == [False, True]
+
+
+def deaf(votes: routing.Votes, *, gates=None, initial=None, key=None, params=None):
+    return capsjax.uniform_routing(votes if isinstance(votes, jax.Array) else 2 * votes.array())
+
+
+@pytest.mark.parametrize("check", testing.CHECKS[-5:], ids=lambda x: x.__name__)
+def test_a_rule_that_ignores_what_it_takes_fails(check):
+    with pytest.raises(AssertionError):
+        check(functools.partial(deaf, params={"unused": jnp.ones(2)}))
 
 
 def test_the_suite_catches_a_softmax_on_the_wrong_axis():

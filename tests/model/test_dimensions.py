@@ -20,8 +20,8 @@ from capsjax.layers import (
 )
 from capsjax.layers.norm import BatchNorm
 from capsjax.routing import add_coordinates
-from examples.new_rule import nearest_routing
 from tests import reference
+from tests.array_rule import nearest_routing
 from tests.helpers import assert_close, assert_finite, normal
 
 KEY = jax.random.key(0)
@@ -165,7 +165,8 @@ def test_transposed_capsules_match_the_float64_loop(rule, grid, kernel, stride):
 
 @pytest.mark.parametrize("rule", ["uniform", "attention", "inverted", "nearest"])
 def test_a_window_with_padding_routes_as_a_smaller_window_without(rule):
-    poses, router = normal(2, 2, 2, 4), ROUTERS[rule](2)
+    router = FunctionRouter(2, nearest_routing) if rule == "nearest" else ROUTERS[rule](2)
+    poses = normal(2, 2, 2, 4)
     options = {"capsules": 3, "size": 4, "router": router.for_any_inputs(), "stride": 2}
     padded = ConvCapsules(**options, kernel_size=(4,), padding="SAME")
     routed, variables = jax.jit(padded.init_with_output)(KEY, poses)

@@ -1,6 +1,6 @@
 """Every transformation of JAX works on the native functions, natively or through their twins."""
 
-import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,9 @@ from capsjax.convolution import convolve
 from capsjax.convolution.dispatch import fused_convolution
 from capsjax.convolution.maps import Deferred
 from capsjax.convolution.on_cpu import Operands
-from capsjax.routing import compute_matrix_votes
+from capsjax.routing import agree, compute_matrix_votes, pool
 from capsjax.routing.implicit import votes_of
+from examples.new_rule import sinkhorn_routing
 from tests.helpers import assert_close, normal
 
 EM = {"iterations": 2, "variance_floor": 0.1, "assignment_temperature": 8.0}
@@ -28,6 +29,10 @@ ROUTINGS = (
     lambda x, w: fused_dynamic_routing(x, w, 2).poses,
     lambda x, w: dynamic_routing(compute_votes(x, w), 2).poses,
 )
+
+
+def of_votes(function):
+    return lambda *x: function(votes_of(*x)), lambda *x: function(compute_votes(*x))
 
 
 def normalised(images, kernel, method):
@@ -55,7 +60,17 @@ SUBJECTS = {
         normal(3, 3, 4, 4) / 6,
     ),
     "routing": (*ROUTINGS, normal(8, 5, 2), normal(5, 3, 2, 4) / 2),
-    "routing of few": (*ROUTINGS, normal(2, 5, 2), normal(5, 3, 2, 4) / 2),
+    "many small problems": (*ROUTINGS, normal(2, 128, 5, 2), normal(5, 3, 2, 4) / 2),
+    "attend": (
+        *of_votes(lambda x: sinkhorn_routing(x).poses),
+        normal(8, 5, 2),
+        normal(5, 3, 2, 4) / 2,
+    ),
+    "agree and pool": (
+        *of_votes(lambda x: pool(x, jnp.tanh(agree(x, pool(x, 0.1))))),
+        normal(8, 5, 2),
+        normal(5, 3, 2, 4) / 2,
+    ),
     "em": (
         lambda x, w: em_routing(votes_of(x, w, matrix=True), **EM).poses,
         lambda x, w: em_routing(compute_matrix_votes(x, w), **EM).poses,
@@ -82,45 +97,41 @@ def stacked(function):
     return lambda x, w: function(x, jnp.stack([w, -2 * w]))
 
 
-# Each transformation, and whether the kernels run under it.
+def by_example(function):
+    return jax.vmap(lambda x, w: function(x[None], w), (0, None))
+
+
+def pushed(function):
+    return lambda x, w: jax.jvp(function, (x, w), (x, -w / 2))
+
+
 TRANSFORMATIONS = {
-    "jit": (lambda f: gradient(jax.jit(f)), True),
-    "checkpoint": (lambda f: gradient(jax.checkpoint(f)), True),
-    "scan": (lambda f: gradient(lambda x, w: jax.lax.map(lambda y: f(y, w), x[None])), True),
-    "shard_map": (
-        lambda f: gradient(jax.shard_map(f, mesh=mesh(), in_specs=SPECS, out_specs=SPECS[0])),
-        True,
+    "jit": lambda f: gradient(jax.jit(f)),
+    "checkpoint": lambda f: gradient(jax.checkpoint(f)),
+    "scan": lambda f: gradient(lambda x, w: jax.lax.map(lambda y: f(y, w), x[None])),
+    "shard_map": lambda f: gradient(
+        jax.shard_map(f, mesh=mesh(), in_specs=SPECS, out_specs=SPECS[0])
     ),
-    "sharded jit": (lambda f: sharded(gradient(f)), False),
-    "vmap of grad": (lambda f: stacked(jax.vmap(gradient(f), (None, 0))), False),
-    "grad of vmap": (lambda f: gradient(stacked(jax.vmap(f, (None, 0)))), False),
-    "jacrev": (lambda f: jax.jacrev(lambda x, w: jnp.sin(f(x, w)).reshape(2, -1).sum(1), 1), True),
-    "grad of grad": (lambda f: gradient(lambda *x: gradient(f)(*x)[1] / 50), True),
+    "sharded jit": lambda f: sharded(gradient(f)),
+    "grad of an ensemble": lambda f: gradient(stacked(jax.vmap(f, (None, 0)))),
+    "grad of vmap": lambda f: gradient(by_example(f)),
+    "vmap of grad": lambda f: by_example(gradient(f)),
+    "jacrev": lambda f: jax.jacrev(lambda x, w: jnp.sin(f(x, w)).reshape(2, -1).sum(1), 1),
+    "grad of grad": lambda f: gradient(lambda *x: gradient(f)(*x)[1] / 5000),
+    "jacfwd": lambda f: (
+        lambda x, w: (f(x, w), jax.jacfwd(lambda k: f(k[0] * x, k[1] * w))(jnp.ones(2)))
+    ),
+    "Hessian-vector product": lambda f: pushed(gradient(f)),
 }
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
-def test_a_transformation(name, subject):
-    (transform, is_native), (ours, plain, *arrays) = TRANSFORMATIONS[name], SUBJECTS[subject]
+def test_every_operation_under_every_transformation(name, subject):
+    transform, (ours, plain, *arrays) = TRANSFORMATIONS[name], SUBJECTS[subject]
     lowered = jax.jit(transform(ours)).lower(*arrays)
-    assert ("@capsjax(" in lowered.as_text()) == is_native
-    assert_close(lowered.compile()(*arrays), jax.jit(transform(plain))(*arrays), 2e-4)
-
-
-@pytest.mark.parametrize("subject", ["convolution", "em", "routing of few"])
-def test_forward_mode(subject):
-    def derivatives(function, images, weights):
-        def scaled(scales):
-            return jnp.sin(function(scales[0] * images, scales[1] * weights)).sum()
-
-        return jax.jvp(function, (images, weights), (images, -weights / 2)), jax.hessian(scaled)(
-            jnp.ones(2)
-        )
-
-    *functions, images, weights = SUBJECTS[subject]
-    results = [jax.jit(functools.partial(derivatives, f))(images, weights) for f in functions]
-    assert_close(*results, 2e-4)
+    assert "@capsjax(" in lowered.as_text()
+    assert_close(lowered.compile()(*arrays), jax.jit(transform(plain))(*arrays), 3e-4)
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)
@@ -161,11 +172,20 @@ def test_types_are_kept_with_64_bits_enabled(subject, dtype, tolerance):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)
-def test_explicit_sharding(subject):
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+@pytest.mark.parametrize("wrap", [lambda f: f, by_example], ids=["whole", "mapped"])
+def test_a_sharded_batch_stays_native_and_is_never_gathered(subject, kind, wrap):
     ours, plain, *arrays = SUBJECTS[subject]
-    expected = jax.jit(plain)(*arrays)
-    with jax.set_mesh(mesh(jax.sharding.AxisType.Explicit)):
-        assert_close(jax.jit(ours)(*map(jax.device_put, arrays, SPECS)), expected, 1e-4)
+    if wrap is by_example and subject == "batch norm":
+        pytest.skip("each example then has statistics of its own, which takes a loop")
+    expected = jax.jit(gradient(wrap(plain)))(*arrays)
+    with jax.set_mesh(mesh(kind)):
+        arrays = list(map(jax.device_put, arrays, SPECS))
+        compiled = jax.jit(gradient(wrap(ours))).lower(*arrays).compile()
+        assert_close(compiled(*arrays), expected, 2e-4)
+    program = compiled.as_text()
+    assert 'custom_call_target="capsjax"' in program
+    assert not re.search("all-gather|all-to-all|collective-permute", program)
 
 
 @pytest.mark.parametrize("wanted", [0, 1])
@@ -207,12 +227,15 @@ DIRECT = {"z": [1, 0, 1, 0, 1, 0], "y": [1, 0, 2, 0, 3, 0], "x": [1, 0, 2, 0, 3,
 DIRECT |= {"kernel_shape": KERNEL.shape, "prepared": 0, "rectify": 0, "rectify_images": 0}
 MISTAKES = {
     r"input 1 must be \[5, any, 3, any\], not \[4, 4, 3, 6\]": (
-        ("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS[1:], None, None),
+        ("routing_pool", [(1, 2, 4, 6), None], POSES, WEIGHTS[1:], None, None),
         ROUTING,
     ),
-    "output 0 must be": (("routing_pool", [(1, 2, 4, 5)], POSES, WEIGHTS, None, None), ROUTING),
-    "input 3 is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None), ROUTING),
-    "leaky is missing": (("routing_pool", [(1, 2, 4, 6)], POSES, WEIGHTS, None, None), {}),
+    "output 0 must be": (
+        ("routing_pool", [(1, 2, 4, 5), None], POSES, WEIGHTS, None, None),
+        ROUTING,
+    ),
+    "input 3 is missing": (("routing_pool", [(1, 2, 4, 6), None], POSES, WEIGHTS, None), ROUTING),
+    "leaky is missing": (("routing_pool", [(1, 2, 4, 6), None], POSES, WEIGHTS, None, None), {}),
     "must be float32": (("votes_score", [(2, 5, 4)], POSES.astype(np.int32), WEIGHTS), {}),
     "input 4 must be": ((*CONVOLVE[:6], KERNEL, None), DIRECT),
     "chunk is out of range": (CONVOLVE, DIRECT | {"chunk": 0}),

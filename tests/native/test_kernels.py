@@ -15,7 +15,8 @@ from capsjax import compute_votes, dynamic_routing, fused_dynamic_routing, squas
 from capsjax.convolution.dispatch import fixed_kernels, fused_convolution
 from capsjax.convolution.maps import Deferred, moments
 from capsjax.convolution.on_cpu import Operands
-from capsjax.routing.implicit import NativeVotes, SharedVotes, StoredVotes, votes_of
+from capsjax.routing.implicit import FreshVotes, SharedVotes, StoredVotes, votes_of
+from capsjax.routing.passes import Options
 from capsjax.routing.votes import compute_matrix_votes
 from capsjax.routing.whole import fits_whole
 from tests.helpers import assert_close, normal
@@ -213,7 +214,7 @@ def test_routing_on_shared_weights(batch, sizes, leaky):
 @pytest.mark.parametrize("batch", [(), (1,)])
 def test_a_lone_example_of_a_large_layer(batch):
     arrays = (normal(*batch, 210, 8), normal(210, 10, 8, 16) / 80)
-    ours = both_ways(fused_dynamic_routing, *arrays, is_native=False)
+    ours = both_ways(fused_dynamic_routing, *arrays)
     assert_close(ours, both_ways(lambda *x: dynamic_routing(compute_votes(*x)), *arrays), 1e-4)
 
 
@@ -313,6 +314,7 @@ def test_votes_that_are_never_stored(batch, inputs, outputs, sizes):
             votes.agree(query),
             votes.moments(shares**2, (shares**2).sum(-2)),
             distances,
+            votes.attend(query / 4, shares, Options(leaky=matrix)),
             votes.array(),
         )
 
@@ -321,6 +323,6 @@ def test_votes_that_are_never_stored(batch, inputs, outputs, sizes):
 
     arrays = (normal(batch, inputs, depth), weights, shares, query)
     make = functools.partial(votes_of, matrix=matrix)
-    assert isinstance(make(*map(jax.numpy.asarray, arrays[:2])), NativeVotes)
+    assert isinstance(make(*map(jax.numpy.asarray, arrays[:2])), FreshVotes)
     ours = both_ways(functools.partial(uses, make), *arrays, is_native=True)
     assert_close(ours, both_ways(functools.partial(uses, stored), *arrays), 1e-4)

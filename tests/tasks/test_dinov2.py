@@ -17,7 +17,9 @@ from capsjax.stages.calling import requested
 from capsjax.stages.planning import choose
 from capsjax.stages.reading import read
 from tests.helpers import assert_close, write_files
+from tests.models import random_backbone
 from tests.own.pictures import class_files
+from tests.tasks import dinov2_features
 from tests.tasks.commands import exported, refusal, result_of, succeed
 from tests.tasks.dinov2_features import EVERY, IMAGES, RECORD, random_tensors
 
@@ -33,8 +35,7 @@ def tokens(weights, dtype="float32"):
 
 @pytest.fixture
 def weights(tmp_path):
-    file = safetensors.numpy.save(random_tensors(MAKERS["shapes"]))
-    return write_files(tmp_path / "weights", {"model.safetensors": file})
+    return random_backbone(tmp_path, dinov2_features)
 
 
 def tinted(count):

@@ -6,8 +6,6 @@ import shutil
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
-import tokenizers
 
 import capsjax
 from capsjax.errors import CapsjaxError
@@ -15,12 +13,13 @@ from capsjax.inputs.vocabularies import Published
 from capsjax.models import MiniLmCapsules
 from capsjax.models.backbones import read_tokenizer, read_weights
 from capsjax.models.transformers import transposed
-from tests.helpers import assert_close, write_files
+from tests.helpers import assert_close
+from tests.models import random_backbone
+from tests.tasks import minilm_features
 from tests.tasks.dinov2_features import random_tensors
 from tests.tasks.minilm_features import EVERY, IDS, RECORD, TEXTS
 
 MAKERS = json.loads(RECORD.read_text())
-WORDS = ["the", "is", "my", "card", "loan", "late", "lost", "##s", *map(str, range(40))]
 MESSAGES = [f"the {x} is late {k}" for k in range(40) for x in ("cards", "loan")]
 
 
@@ -31,13 +30,7 @@ def encoded(kind, weights, stored):
 
 @pytest.fixture
 def weights(tmp_path):
-    vocabulary = {word: k for k, word in enumerate(WORDS, 1)} | {"[UNK]": 100}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    files = {"model.safetensors": safetensors.numpy.save(random_tensors(MAKERS["shapes"]))}
-    return write_files(
-        tmp_path / "weights", files | {"tokenizer.json": tokenizer.to_str().encode()}
-    )
+    return random_backbone(tmp_path, minilm_features)
 
 
 def test_the_tokens_are_the_makers_and_padding_has_none():
@@ -58,7 +51,12 @@ def test_so_are_those_of_the_hubs_weights_and_tokenizers(kind, from_the_hub):
 
 
 def test_a_run_and_its_twin_learn_and_need_the_folder_only_once(weights, tmp_path):
-    settings = {"backbone": "minilm", "backbone_weights": weights, "steps": 150, "learning_rate": 0.05}
+    settings = {
+        "backbone": "minilm",
+        "backbone_weights": weights,
+        "steps": 150,
+        "learning_rate": 0.05,
+    }
     labels = ["card", "loan"] * 40
     result = capsjax.fit(MESSAGES, labels, workdir=tmp_path / "r", baseline=True, **settings).result
     assert result["test_accuracy"] == result["baseline_test_accuracy"] == 1

@@ -57,12 +57,14 @@ inline void softmax(Vector* logits, Index outputs, bool leaky) {
   }
 }
 
-// δ = c (û · g − Σ_j c û · g), given the couplings c and the totals' gradient g.
+// δ = c (t − Σ_j c t) for t = û · g + h, given the gradients g of the totals and h of any loads.
 inline void logit_gradient(const Capsules& capsules, const Vector* votes, const Vector* couplings,
-                           const Vector* d_totals, Vector* d_logits) {
+                           const Vector* d_totals, Vector* d_logits,
+                           const Vector* d_loads = nullptr) {
   agree(capsules, votes, d_totals, d_logits);
   for (Index first = 0; first < kGroup * capsules.outputs; first += capsules.outputs) {
     const Index end = first + capsules.outputs;
+    for (Index k = first; d_loads && k < end; ++k) d_logits[k] += d_loads[k - first];
     Vector mean{};
     for (Index k = first; k < end; ++k) mean += couplings[k] * d_logits[k];
     for (Index k = first; k < end; ++k) d_logits[k] = couplings[k] * (d_logits[k] - mean);

@@ -6,7 +6,6 @@
 namespace capsjax {
 
 // routing.cc
-void routing_couplings(Call& call);
 void routing_pool(Call& call);
 void routing_pool_backward(Call& call);
 void routing_votes_backward(Call& call);
@@ -36,7 +35,6 @@ void squash_backward(Call& call);
 
 void run_kernel(const std::string& name, Call& call) {
   static const std::map<std::string, void (*)(Call&)> kKernels = {
-      {"routing_couplings", routing_couplings},
       {"routing_pool", routing_pool},
       {"routing_pool_backward", routing_pool_backward},
       {"routing_votes_backward", routing_votes_backward},

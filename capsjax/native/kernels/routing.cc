@@ -1,12 +1,13 @@
 // The passes of dynamic routing over the votes û. votes.h has the layout of the first two inputs.
 //
 //   couplings   c = softmax over j of (prior + û · q)           prior, c [N, I, J]
-//   pool        s = Σ_i c û                                     q, s, g [N, J, E]
-//   backward    δ = c (û · g − Σ_j c û · g);   ∂q = Σ_i δ û     given g = ∂s
+//   pool        s = Σ_i c û;   the loads l = Σ_i c              q, s, g [N, J, E];  l, h [N, J]
+//   backward    t = û · g + h;   δ = c (t − Σ_j c t)            given g = ∂s and h = ∂l
+//               ∂q = Σ_i δ û
 //   votes       ∂û = Σ over the iterations of c g + δ q
 //
 // Every pass makes c and δ afresh, so that nothing as large as [N, I, J] is stored. Sums over the
-// inputs are returned in parts, [parts, N, J, E]. The prior and the query q are optional.
+// inputs are returned in parts, [parts, N, J, E]. The prior, q, l and h are optional.
 #include "coupling.h"
 
 namespace capsjax {
@@ -36,8 +37,22 @@ struct Routing {
   }
 
   // δ, which goes after the couplings.
-  void couple_backward(const Voter& voter, const Vector* d_totals, Vector* couplings) const {
-    logit_gradient(capsules, voter.votes, couplings, d_totals, couplings + pairs);
+  void couple_backward(const Voter& voter, const Vector* d_totals, const Vector* d_loads,
+                       Vector* couplings) const {
+    logit_gradient(capsules, voter.votes, couplings, d_totals, couplings + pairs, d_loads);
+  }
+
+  // h, which is the last input of both backward passes.
+  const float* d_loads(const Call& call) const {
+    return call.optional_input(5, {capsules.examples, capsules.outputs}).data;
+  }
+
+  // Puts a tile of [N, J] in `target`, and returns that, or null for an array that was left out.
+  const Vector* read_loads(const float* array, Range tile, Vector* target) const {
+    if (!array) return nullptr;
+    const Index outputs = capsules.outputs;
+    to_lanes(array + tile.first * outputs, outputs, tile.size(), outputs, target);
+    return target;
   }
 
   // A tile of [N, J, E] in the voter's memory, or null for an array that was left out.
@@ -54,12 +69,19 @@ struct Routing {
   const Index pairs;
 };
 
-// Σ_i c û, or Σ_i δ û if there are `d_totals`.
+// Σ_i c û and Σ_i c, or Σ_i δ û if there are `d_totals`.
 void pool_all(Call& call, const Routing& routing, const float* queries, const float* d_totals) {
   const Capsules& capsules = routing.capsules;
   const Array sums = call.output(0, capsules.per_output(kAny));
+  const Index outputs = capsules.outputs;
+  const float* d_loads = d_totals ? routing.d_loads(call) : nullptr;
+  float* all_loads =
+      d_totals ? nullptr : call.optional_output(1, {sums[0], capsules.examples, outputs}).data;
   for_each_tile(call, capsules, sums[0], [&](Range tile, Range inputs, Index part) {
-    Voter voter(capsules, 3 * capsules.all_outputs + 2 * routing.pairs);
+    Voter voter(capsules, 3 * capsules.all_outputs + 2 * routing.pairs + outputs);
+    Vector* loads = voter.take(outputs);
+    std::fill(loads, loads + outputs, Vector{});
+    const Vector* d_load = routing.read_loads(d_loads, tile, loads);
     const Vector* query = routing.tile_of(queries, tile, voter);
     const Vector* d_total = routing.tile_of(d_totals, tile, voter);
     Vector* couplings = voter.take(2 * routing.pairs);
@@ -67,11 +89,17 @@ void pool_all(Call& call, const Routing& routing, const float* queries, const fl
     std::fill(totals, totals + capsules.all_outputs, Vector{});
     voter.for_each_group(tile, inputs, [&](Range group) {
       routing.couple(voter, tile, group, query, couplings);
-      if (d_total) routing.couple_backward(voter, d_total, couplings);
+      if (d_total) routing.couple_backward(voter, d_total, d_load, couplings);
       pool(capsules, voter.votes, d_total ? couplings + routing.pairs : couplings, totals);
+      for (Index n = 0; all_loads && n < group.size(); ++n) {
+        for (Index j = 0; j < outputs; ++j) loads[j] += couplings[n * outputs + j];
+      }
     });
     capsules.write_outputs(totals, tile,
                            sums.data + part * capsules.examples * capsules.all_outputs);
+    if (!all_loads) return;
+    from_lanes(loads, tile.size(), outputs,
+               all_loads + (part * capsules.examples + tile.first) * outputs, outputs);
   });
 }
 
@@ -81,6 +109,7 @@ struct History {
   History(const Call& call, const Routing& routing)
       : queries(call.optional_input(3, routing.capsules.per_output(kAny))),
         d_totals(call.input(4, routing.capsules.per_output(kAny))),
+        d_loads(routing.d_loads(call)),
         d_prior(call.optional_output(2, routing.capsules.per_pair()).data),
         iterations(d_totals[0]),
         unqueried(iterations - queries[0]),
@@ -89,6 +118,7 @@ struct History {
   }
 
   const Array queries, d_totals;
+  const float* d_loads;
   float* d_prior;
   const Index iterations, unqueried;
   const bool fixed_couplings;
@@ -97,7 +127,8 @@ struct History {
 class RoutingGradient final : public VoteGradient {
  public:
   static Index spare(const Routing& routing, const History& history) {
-    return 2 * history.iterations * (routing.capsules.all_outputs + routing.pairs);
+    return 2 * history.iterations * (routing.capsules.all_outputs + routing.pairs) +
+           routing.capsules.outputs;
   }
 
   RoutingGradient(const Routing& routing, const History& history, Voter& voter)
@@ -106,10 +137,12 @@ class RoutingGradient final : public VoteGradient {
         voter_(voter),
         all_(routing.capsules.all_outputs),
         vectors_(voter.take(2 * history.iterations * all_)),
-        shares_(voter.take(2 * history.iterations * routing.pairs)) {}
+        shares_(voter.take(2 * history.iterations * routing.pairs)),
+        loads_(voter.take(routing.capsules.outputs)) {}
 
   void start(Range tile) override {
     const Capsules& capsules = routing_.capsules;
+    d_loads_ = routing_.read_loads(history_.d_loads, tile, loads_);
     for (Index t = 0; t < history_.iterations; ++t) {
       const Index step = capsules.examples * all_, queried = t - history_.unqueried;
       capsules.read_outputs(history_.d_totals.data + t * step, tile, d_total(t));
@@ -122,7 +155,7 @@ class RoutingGradient final : public VoteGradient {
     for (Index t = 0; t < history_.iterations; ++t) {
       routing_.couple(voter_, tile, group, query(t), couplings(t));
       if (!history_.fixed_couplings && (query(t) || history_.d_prior)) {
-        routing_.couple_backward(voter_, d_total(t), couplings(t));
+        routing_.couple_backward(voter_, d_total(t), d_loads_, couplings(t));
       } else {
         std::fill(couplings(t) + pairs, couplings(t) + 2 * pairs, Vector{});
       }
@@ -151,41 +184,26 @@ class RoutingGradient final : public VoteGradient {
   Voter& voter_;
   const Index all_;
   Vector *vectors_, *shares_;  // for each iteration: g and q; c and δ
+  Vector* loads_;
+  const Vector* d_loads_ = nullptr;
 };
 
 }  // namespace
 
-// (poses, weights, prior, query) -> couplings
-void routing_couplings(Call& call) {
-  const Routing routing(call);
-  const Capsules& capsules = routing.capsules;
-  const float* queries = call.optional_input(3, capsules.per_output()).data;
-  float* target = call.output(0, capsules.per_pair()).data;
-  for_each_tile(call, capsules, call.option("parts", 1), [&](Range tile, Range inputs, Index) {
-    Voter voter(capsules, capsules.all_outputs + 2 * routing.pairs);
-    const Vector* query = routing.tile_of(queries, tile, voter);
-    Vector* couplings = voter.take(2 * routing.pairs);
-    voter.for_each_group(tile, inputs, [&](Range group) {
-      routing.couple(voter, tile, group, query, couplings);
-      capsules.write_pairs(couplings, tile, group, target);
-    });
-  });
-}
-
-// (poses, weights, prior, query) -> totals
+// (poses, weights, prior, query) -> totals, loads
 void routing_pool(Call& call) {
   const Routing routing(call);
   pool_all(call, routing, call.optional_input(3, routing.capsules.per_output()).data, nullptr);
 }
 
-// (poses, weights, prior, query, d_totals) -> d_query
+// (poses, weights, prior, query, d_totals, d_loads) -> d_query
 void routing_pool_backward(Call& call) {
   const Routing routing(call);
   const Shape shape = routing.capsules.per_output();
   pool_all(call, routing, call.input(3, shape).data, call.input(4, shape).data);
 }
 
-// (poses, weights, prior, queries, d_totals) -> d_poses, d_weights, d_prior
+// (poses, weights, prior, queries, d_totals, d_loads) -> d_poses, d_weights, d_prior
 void routing_votes_backward(Call& call) {
   const Routing routing(call);
   const History history(call, routing);
