@@ -39,8 +39,8 @@ class GpuPasses:
         self._operands, self._options = operands, options
         self._sides = _tile_sides(operands.weights.shape)
         self._tiles = pl.cdiv(len(operands.poses), _SIDE)
-        # Three products of TF32 are as exact as one of float32, and run on the tensor cores.
-        exact = lax.DotAlgorithmPreset.TF32_TF32_F32_X3
+        # Three products of bfloat16 keep 16 bits, on the tensor cores. Those of TF32 would spill.
+        exact = lax.DotAlgorithmPreset.BF16_BF16_F32_X3
         self._product = tiles.product_at(lax.Precision.HIGHEST if self.interpret else exact)
 
     def pool(self, query: Array | None) -> tuple[Array, None]:
