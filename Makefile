@@ -38,7 +38,7 @@ lint: install
 	    folder = tempfile.TemporaryDirectory(); build.build(pathlib.Path(folder.name))'
 
 docs: install
-	$(BIN)/python scripts/gather_site.py
+	$(BIN)/python -m scripts.gather_site
 	$(BIN)/zensical build --clean --strict
 
 wheel: install

@@ -6,12 +6,15 @@ use_directory_urls: false  # so that the site opens from a disk too
 nav:
   - Home: README.md
   - capsules.md
-  - poses.md
-  - pretrained.md
-  - Your data: [python.md, your-data.md, files.md, tasks.md, evidence.md, serving.md]
-  - Studies: [experiments.md, results.md, data.md]
-  - Library: [library.md, research.md, extending.md, performance.md, kernels.md, api.md]
-  - Running: [clusters.md, run-directory.md]
+  - Turn a digit: play/index.html
+  - training.md
+  - files.md
+  - serving.md
+  - research.md
+  - experiments.md
+  - running.md
+  - results.md
+  - api.md
   - Changelog: CHANGELOG.md
   - Contributing: WORKSPACE.md
 

@@ -5,6 +5,8 @@ import pathlib
 import re
 import shutil
 
+from scripts import make_playground
+
 ROOT = pathlib.Path(__file__).parents[1]
 _LINKED = (
     "README.md",
@@ -25,6 +27,7 @@ def main() -> None:
         page = folder / path.relative_to(ROOT).with_suffix(".md")
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(_as_page(path), "utf-8")
+    make_playground.main(folder / "play")
     for page in folder.glob("*.md"):
         page.write_text(_relinked(page.read_text("utf-8")), "utf-8")
 

@@ -1,3 +1,5 @@
+import os
+import shutil
 import signal
 
 import pytest
@@ -56,6 +58,23 @@ def from_the_hub(monkeypatch):
             pytest.skip(str(error))
 
     return read
+
+
+@pytest.fixture
+def browser():
+    """A page in Chromium that can reach only this machine, and the addresses that it asks for."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    chromium, requests = next(filter(None, map(shutil.which, names)), None), []
+    if not chromium and not os.environ.get("CAPSJAX_REQUIRE_BROWSER"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        flags = [rules, "--disable-quic", "--no-proxy-server"]
+        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        yield page, requests
 
 
 @pytest.fixture

@@ -13,14 +13,15 @@ from capsjax.inference.loading import rebuild
 from capsjax.inference.run import Run
 from capsjax.storage.directory import FAMILIARITY
 
-PRETRAINED = ("mnist",)
+PRETRAINED = ("mnist", "equivariant")
 
 
 def load_pretrained(name: str = "mnist") -> Run:
     """A trained model that needs no download.
 
     `mnist` is the 2017 CapsNet at a quarter of its width. Its `predict` takes MNIST's own arrays,
-    and its `predict_files` any drawing or photograph of one digit.
+    and its `predict_files` any drawing or photograph of one digit. `equivariant` knows white digits
+    on black at any angle, and gives their poses. Framing would move them, so it has none.
 
     >>> run = load_pretrained("mnist")
     >>> run.config["routing_iters"], run.preprocessing.image_shape
@@ -38,4 +39,6 @@ def load_pretrained(name: str = "mnist") -> Run:
         arrays = {path: array.astype(np.float32) for path, array in halves.items()}
     run = rebuild(stored, traverse_util.unflatten_dict(arrays, sep="/"))
     reference = Reference.from_bytes((folder / f"{name}.{FAMILIARITY}").read_bytes())
-    return dataclasses.replace(run, framing=framed_digit, reference=reference)
+    return dataclasses.replace(
+        run, framing=framed_digit if name == "mnist" else None, reference=reference
+    )

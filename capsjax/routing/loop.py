@@ -42,7 +42,7 @@ class _Iteration(NamedTuple):
     """What the gradient needs of an iteration."""
 
     query: Any
-    totals: Array
+    totals: Any
     kept: Any
 
 
@@ -60,8 +60,8 @@ def routing_loop(passes: type[Passes], options: Options) -> Callable[..., Any]:
         return poses, query, _moved(history, _examples_first)
 
     def backward(arguments: tuple, results: Any, cotangents: Any, wanted: tuple) -> tuple:
-        history = _moved(results[2], _examples_back)
-        return _backward(passes, options, *arguments, history, *cotangents[:2])
+        (operands, shaping), history = arguments, _moved(results[2], _examples_back)
+        return _backward(passes, options, operands, shaping, history, *cotangents[:2])
 
     split = native.Split((Operands(True, False, True), True), True)  # type: ignore[arg-type]
     return native.operation(forward, twin, backward, split=split, platform=passes.platform)

@@ -134,7 +134,7 @@ def _kernel(backend: str) -> Any:
 def _held(layer: Layer, examples: int) -> Trial:
     inputs, outputs, depth, size = layer.weights
     examples = min(max(examples, _FEWEST_EXAMPLES), math.ceil(_MOST_POSES / inputs / depth))
-    draw = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    draw: Any = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     weights = draw(layer.weights) * np.float32(outputs / math.sqrt(inputs * depth * size))
     prior = draw((examples, inputs, outputs)) if layer.has_prior else None
 

@@ -34,7 +34,7 @@ def diagnosis(
         accuracy = (
             mean("weighted_accuracy") / mean("weight") if kind.class_weights else mean("accuracy")
         )
-        tolerance = 0.1 * math.sqrt(chance * (1 - chance))
+        tolerance = 0.1 * min(math.sqrt(chance * (1 - chance)), 1 - chance)
         if len(recent) < _FEWEST_STEPS or accuracy > chance + tolerance:
             return None
         warning = (

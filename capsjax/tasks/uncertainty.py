@@ -1,4 +1,11 @@
-"""Any task's figures and their 95% confidence intervals, over one split, seeds or folds."""
+"""Any task's figures and their 95% confidence intervals, over one split, seeds or folds.
+
+On one split, the variance is that of the examples, or of whole groups if that is larger. It is by
+the delta method for F1, by DeLong's for AUC, and by the jackknife for other figures that are no
+means. Seeds add the variance of their mean. Folds take Nadeau and Bengio's correction for their
+shared training data. An interval cannot allow for rare errors far worse than any in the test.
+`python -m tests.tasks.simulated 400` measures how often the intervals hold the truth.
+"""
 
 import dataclasses
 import functools

@@ -27,23 +27,14 @@ BRIEF_OF_DEEP = [x for x in BRIEF if x not in as_flags(TINY)] + ["--width=4"]
 STUDIES = [f"experiments.{name}" for name in NAMES]
 # The commands whose flags a page may name without naming the command. By default `mnist`.
 SUBJECTS = {
-    "data.md": ["experiments.mnist", "experiments.affnist"],
-    "experiments.md": [
-        "experiments.viewpoints",
-        "experiments.multimnist",
-        "experiments.autoencoder",
-    ],
-    "extending.md": ["capsjax train"],
-    "performance.md": ["experiments.mnist", "benchmarks"],
-    "poses.md": ["capsjax train", "capsjax predict", "experiments.viewpoints"],
-    "pretrained.md": ["capsjax predict"],
-    "results.md": ["experiments.multimnist", "experiments.controls", "experiments.autoencoder"],
-    "run-directory.md": [*STUDIES, "capsjax train"],
-    "evidence.md": ["capsjax train"],
+    "capsules.md": ["capsjax train", "capsjax predict"],
+    "experiments.md": ["experiments.affnist", "experiments.autoencoder"],
     "files.md": ["capsjax train"],
+    "research.md": ["capsjax train"],
+    "results.md": [*STUDIES, "capsjax train", "benchmarks"],
+    "running.md": ["capsjax train"],
     "serving.md": ["capsjax export"],
-    "tasks.md": ["capsjax train", "capsjax predict"],
-    "your-data.md": [f"capsjax {name}" for name in ("inspect", "predict", "evaluate")],
+    "training.md": [f"capsjax {name}" for name in ("train", "predict", "evaluate")],
 }
 
 
@@ -66,12 +57,13 @@ def readers_files(tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [x for x in PAGES if "```python" in x.read_text() or x.name == "evidence.md"],
+    [x for x in PAGES if x.name not in ("api.md", "WORKSPACE.md")],
     ids=lambda page: page.name,
 )
 @pytest.mark.slow
 def test_the_samples_run_in_order(page, command, readers_files, own_registries, monkeypatch):
-    if page.name in ("python.md", "poses.md"):  # these train at full length, and assert nothing
+    assert BLOCK.search(page.read_text().split("\n## ")[0]), "a page starts with a sample"
+    if page.name in ("README.md", "training.md", "capsules.md"):  # these train at full length
         total_steps = TrainingConfig.total_steps
         monkeypatch.setattr(TrainingConfig, "total_steps", lambda *x: min(total_steps(*x), 4))
     names = {}
@@ -125,7 +117,7 @@ def test_a_flag_of_another_command_is_noticed():
 
 @pytest.mark.parametrize(("status", "is_requeued"), [(143, True), (0, False), (1, False)])
 def test_the_slurm_script_requeues_a_job_that_was_stopped(tmp_path, status, is_requeued):
-    blocks = BLOCK.findall((ROOT / "docs/clusters.md").read_text())
+    blocks = BLOCK.findall((ROOT / "docs/running.md").read_text())
     (script,) = [text for _, text in blocks if "#SBATCH" in text]
     slurm = f'srun() {{ return {status}; }}; scontrol() {{ echo "$@"; }}; SLURM_JOB_ID=7\n'
     ended = subprocess.run(["bash", "-c", slurm + script], capture_output=True, text=True)

@@ -1,7 +1,6 @@
 """The main job as a user runs it, and the run directory and report that it leaves."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -143,27 +142,14 @@ def test_the_report_is_rebuilt_the_same_and_compares_runs(finished, command, tmp
     assert "no run in" in command("capsjax", "report", tmp_path / "nothing").err
 
 
-def test_in_a_browser_every_picture_loads_and_nothing_is_fetched(finished):
-    from playwright.sync_api import sync_playwright
-
-    chromium = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if not chromium and not os.environ.get("CAPSJAX_REQUIRE_BROWSER"):
-        pytest.skip("Chromium is not installed")
-    address, requests = (finished[1] / "report.html").as_uri(), []
-    with sync_playwright() as playwright:
-        no_lookups = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
-        page = playwright.chromium.launch(executable_path=chromium, args=no_lookups).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        for width in (1280, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            page.goto(address)
-            loaded = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
-            assert loaded == [True] * 9
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+def test_in_a_browser_every_picture_loads_and_nothing_is_fetched(finished, browser):
+    address, (page, requests) = (finished[1] / "report.html").as_uri(), browser
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(address)
+        loaded = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
+        assert loaded == [True] * 9
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert {url for url in requests if not url.startswith("data:")} == {address}
 
 

@@ -55,7 +55,7 @@ def test_a_temperature_must_be_one_positive_number(route, temperature):
 
 
 def test_the_mean_first_logit_is_fixed_by_the_outputs_length():
-    """The law in docs/results.md, by which no initialisation makes the mean logit large."""
+    """The law in docs/capsules.md, by which no initialisation makes the mean logit large."""
     inputs, outputs, _ = VOTES.shape
     trace = trace_dynamic_routing(VOTES, iterations=2)
     lengths = trace.activations[0]
