@@ -92,7 +92,7 @@ class ClassifierConfig(Config):
 
     COMMON: ClassVar[tuple[str, ...]] = (
         *("dataset", "data_dir", "model", "routing", "routing_iters", "reconstruction"),
-        *("steps", "epochs", "minutes", "batch_size", "learning_rate", "seed", "seeds", "baseline"),
+        *("steps", "minutes", "batch_size", "learning_rate", "seed", "seeds", "baseline"),
     )
     network: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
@@ -143,7 +143,7 @@ class Recipe(ClassifierConfig):
 
     COMMON: ClassVar[tuple[str, ...]] = (
         *("data_dir", "labels", "label_column", "group_column", "task", "model", "backbone"),
-        *("image_size", "steps", "epochs", "minutes", "learning_rate", "folds", "baseline"),
+        *("image_size", "steps", "minutes", "learning_rate", "folds", "baseline"),
     )
     data: OwnDataConfig = dataclasses.field(default_factory=OwnDataConfig)
     fitting: FittingConfig = dataclasses.field(default_factory=FittingConfig)

@@ -35,6 +35,7 @@ class _Columns(nn.Module):
     primary_types: int = 16
     primary_size: int = 8
     dropout: float = 0.1
+    multi_label: bool = False
     dtype: Dtype | None = None
 
     def _features(self, rows: Array, keys: Array | None) -> Array:
@@ -59,17 +60,18 @@ class TableCapsNet(WithRouting, _Columns):
     ) -> Classification:
         """Classifies `[N, ..., C]`. `keys` switch dropout on."""
         primary = self._features(rows, keys).reshape(-1, self.primary_types, self.primary_size)
+        # With longer votes, a common class would win every input for good.
         routed = RoutedCapsules(
-            self.classes, self.class_size, self.router(), dtype=self.dtype, name="routed"
+            self.classes, self.class_size, self.router(), 0.3, dtype=self.dtype, name="routed"
         )
-        return classified_with_logits(routed(squash(primary)))
+        found = classified_with_logits(routed(squash(primary)))
+        scores = (nn.sigmoid if self.multi_label else nn.softmax)(found.logits)
+        return dataclasses.replace(found, scores=scores)
 
 
 @register_model("table_mlp", dataclasses.replace(_SPEC, has_capsules=False))
 class TableMlp(_Columns):
     """The twin of `TableCapsNet`: the same features, and then class logits."""
-
-    multi_label: bool = False
 
     @nn.compact
     def __call__(

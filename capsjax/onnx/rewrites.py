@@ -68,7 +68,9 @@ def _scatter(combine: Callable, x: Array, starts: Any, updates: Array, **given: 
 def _windows(combine: Callable, nothing: float, x: Array, **given: Any) -> Array:
     if max(*given["base_dilation"], *given["window_dilation"]) > 1:
         raise refusal("reduce_window with dilation")
-    x = lax.pad(x, jnp.asarray(nothing, x.dtype), [(low, high, 0) for low, high in given["padding"]])
+    x = lax.pad(
+        x, jnp.asarray(nothing, x.dtype), [(low, high, 0) for low, high in given["padding"]]
+    )
     for axis, (size, stride) in enumerate(
         zip(given["window_dimensions"], given["window_strides"], strict=True)
     ):

@@ -178,7 +178,7 @@ def _route(
         else:
             sums = votes.pool(coupled(votes, query, given, options, softmax), options.precision)
         if average:
-            sums *= averaging(votes.shape, given.mask, given.gates).astype(wide)
+            sums *= averaging(votes.shape, given.mask, given.output_mask, given.gates).astype(wide)
         bias = given.kept_bias(sums.shape, wide)
         return activation(sums if bias is None else sums + bias).astype(wide)
 

@@ -49,7 +49,7 @@ def equilibrium_routing(
 
     >>> votes = jnp.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[1, 1], [0, 1]]])
     >>> [f"{x:.2f}" for x in equilibrium_routing(votes).activations]
-    ['0.83', '0.08']
+    ['0.83', '0.09']
     """
     votes = as_votes(votes)
     given = Given.of(
@@ -57,7 +57,11 @@ def equilibrium_routing(
     )
     result, wide = float_types(votes.dtype, given.prior)
     votes, options = votes.prepared(wide, given.mask, given.output_mask), Options()
-    scale = averaging(votes.shape, given.mask, given.gates).astype(wide) if average else 1
+    scale = (
+        averaging(votes.shape, given.mask, given.output_mask, given.gates).astype(wide)
+        if average
+        else 1
+    )
 
     def couplings_for(poses: Array) -> Array:
         return coupled(votes, tempered(poses, given.temperature), given, options, None)

@@ -94,7 +94,7 @@ def _route(
         given.first_logits((*batch, inputs, outputs), wide),
     )
     shaping = Shaping(
-        averaging(shape, given.mask, None).astype(wide) if average else None,
+        averaging(shape, given.mask, given.output_mask, None).astype(wide) if average else None,
         given.kept_bias((*batch, outputs, size), wide),
         None if given.temperature is None else jnp.full((*batch, 1, 1), given.temperature, wide),
     )

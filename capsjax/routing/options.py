@@ -66,11 +66,14 @@ def gated(pairs: Array, gates: Array | None) -> Array:
     return pairs if gates is None else pairs * gates[..., None].astype(pairs.dtype)
 
 
-def averaging(shape: tuple[int, ...], mask: Array | None, gates: Array | None) -> Array:
-    """`J / n` as `[..., 1, 1]`, where `n ≥ 1` counts the inputs, or sums their gates."""
+def averaging(
+    shape: tuple[int, ...], mask: Array | None, output_mask: Array | None, gates: Array | None
+) -> Array:
+    """`J / n` as `[..., 1, 1]`, without padding. `n ≥ 1` counts the inputs, or sums their gates."""
     counted = mask if gates is None else gates
     inputs = jnp.full(shape[:-3], shape[-3]) if counted is None else counted.sum(-1)
-    return shape[-2] / jnp.maximum(inputs, 1)[..., None, None]
+    outputs = shape[-2] if output_mask is None else output_mask.sum(-1)
+    return (outputs / jnp.maximum(inputs, 1))[..., None, None]
 
 
 def checked_temperature(temperature: ArrayLike) -> Array | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from capsjax.data import Dataset
 from capsjax.tasks.class_figures import best_guess
@@ -25,6 +26,8 @@ def diagnosis(
     if (known := known_in(labels)) is not None:
         chance = best_guess(labels > 0, known, None if weights is None else np.asarray(weights))
 
+    entropy = scipy.special.entr(shares / shares.sum()).sum()  # the cross-entropy of guessing
+
     def diagnose(recent: Sequence[Mapping[str, float]]) -> str | None:
         later = recent[len(recent) // 2 :]
 
@@ -34,8 +37,12 @@ def diagnosis(
         accuracy = (
             mean("weighted_accuracy") / mean("weight") if kind.class_weights else mean("accuracy")
         )
-        tolerance = 0.1 * min(math.sqrt(chance * (1 - chance)), 1 - chance)
+        tolerance = 0.1 * math.sqrt(chance * (1 - chance))
         if len(recent) < _FEWEST_STEPS or accuracy > chance + tolerance:
+            return None
+        is_entropy = not any(f"{x}_loss" in later[0] for x in ("margin", "spread", "logistic"))
+        # With rare classes, a model that has learnt much may be right hardly more often.
+        if is_entropy and labels.ndim == 1 and mean("loss") < 0.9 * entropy:
             return None
         warning = (
             f"The model is stuck at chance: {accuracy:.1%} right, where guessing gets {chance:.1%}."

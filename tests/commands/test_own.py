@@ -67,7 +67,8 @@ def test_predictions_keep_names_as_text(trained, command, tmp_path):
     assert outcome.status == 0, outcome.err
     with open("out.csv", encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0])[:6] == ["path", "label", "score", "label_2", "score_2", "labels"]
+    best = ["label", "score", "probability"]
+    assert list(rows[0])[:8] == ["path", *best, *(f"{x}_2" for x in best), "labels"]
     assert len(rows) == 30
     for row in rows:
         assert row["label"] == row["labels"] == row["path"].split("/")[-2].replace("=", "'=")

@@ -127,7 +127,7 @@ def test_only_what_keeps_its_class_in_a_mirror_is_mirrored(examples, reason):
     assert reason in why and mirrors == (reason == "no harm")
 
 
-def test_a_rare_class_is_not_given_up_on():
+def test_a_rare_class_is_not_given_up_on(capsys):
     random, labels = np.random.default_rng(0), np.arange(6000) % 30 == 0
     rows = random.standard_normal((6000, 4)) + 0.75 * labels[:, None]
     rare = random.standard_normal((500, 4)) + 0.75
@@ -135,7 +135,7 @@ def test_a_rare_class_is_not_given_up_on():
         capsjax.fit(rows, labels, steps=600, **x).predict(rare).names.mean()
         for x in ({}, {"class_weights": "equal"})
     )
-    assert default > 0.25 > 2 * equal
+    assert default > 0.25 > 2 * equal and "stuck" not in capsys.readouterr().err
 
 
 @pytest.mark.slow

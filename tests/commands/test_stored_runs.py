@@ -52,7 +52,7 @@ def test_new_defaults_and_a_new_splitter_leave_it_as_it_was(run, command, monkey
         ("--batch_size=16", "--batch_size is 8 there but 16 here."),
         ("--model=deep", "settings: --model is capsnet there but deep here."),
         ("--task=regression", "--task is classification there but regression here"),
-        ("--preset=best", "--preset is quick there but best here"),
+        ("--preset=quick", "--preset is best there but quick here"),
         ("--ignore_labels=dog", "--ignore_labels is unset there but dog here"),
         ("--init_from=run", "did not start from"),
     ],

@@ -128,7 +128,7 @@ def test_an_output_is_ours_only_under_its_name_and_for_its_command(here, command
     succeed(command, "predict", "--workdir=run", "--output=out/a.csv", "a.png")
     os.rename("out", "moved")
     succeed(command, "predict", "--workdir=run", "--output=moved/a.csv", "--top_k=2", "b.png")
-    assert [(row["path"], len(row)) for row in rows_of("moved/a.csv")] == [("b.png", 6)]
+    assert [(row["path"], len(row)) for row in rows_of("moved/a.csv")] == [("b.png", 8)]
     write_files(here, {"moved/kept.csv": (here / "moved/a.csv").read_bytes()})
     for arguments in ("predict a.png --output=moved/kept.csv", "evaluate --output=moved/a.csv"):
         assert "no earlier output" in refusal(command, *arguments.split(), "--workdir=run")

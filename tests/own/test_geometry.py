@@ -133,7 +133,9 @@ def test_a_resampled_scan_is_predicted_at_its_own_size(tmp_path):
     input = data.input.fitted(data.dataset.train, capsjax.data.AugmentationConfig(), None)
     ((_, examples),) = read_batches([scan], input, Options())
     assert examples.shape == (1, 20, 21, 24, 1)
-    found = data.kind.segmented(input, examples, lambda x: {"classes": x[..., 0] > x.mean() + 40})
+    found = data.kind.segmented(
+        input, examples, lambda x: {"scores": np.eye(2)[1 * (x[..., 0] > x.mean() + 40)]}
+    )
     assert dice(data.kind.answers(found)["mask"][0], ball()) > 0.9
 
 

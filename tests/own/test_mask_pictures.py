@@ -217,7 +217,9 @@ def test_boolean_masks_fit_any_two_classes_and_come_back_boolean():
         data = load_own(CONFIG, given=InMemory(examples, labels))
         later = Labelled(examples, list(SHAPES > 0), ["test"] * COUNT)
         np.testing.assert_array_equal(np.stack(list(data.kind.targets(later))), SHAPES)
-        found = data.kind.segmented(data.input, examples, lambda x: {"classes": x[..., 0] > 99})
+        found = data.kind.segmented(
+            data.input, examples, lambda x: {"scores": np.eye(2)[1 * (x[..., 0] > 99)]}
+        )
         np.testing.assert_array_equal(data.kind.answers(found)["mask"], labels, name, strict=True)
 
 

@@ -198,7 +198,7 @@ def test_it_can_train_on_every_example_and_keep_groups_whole(tmp_path):
         ({"flip": "no"}, "takes True or False"),
         ({"dropout": 0.1}, "`dropout` has no effect with model='capsnet'"),
         ({"model": "nothing"}, "no model called 'nothing'"),
-        ({"preset": "nothing"}, "must be one of quick, best"),
+        ({"preset": "nothing"}, "must be one of best, quick"),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )

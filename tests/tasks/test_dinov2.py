@@ -93,7 +93,13 @@ def test_augmentation_adds_views_of_the_training_images_alone(weights):
 
 def test_it_learns_numbers_and_its_runs_share_one_file_of_weights(weights, tmp_path):
     images, labels = tinted(60)
-    settings = {"backbone_weights": weights, "baseline": True, "figures": False, **SMALL}
+    settings = {
+        "backbone_weights": weights,
+        "baseline": True,
+        "figures": False,
+        **SMALL,
+        "steps": 120,
+    }
     run = capsjax.fit(images, 100.5 + labels, task="regression", workdir=tmp_path / "r", **settings)
     assert run.result["test_r2"] > 0.8
     ours, twins = (tmp_path / "r").glob("*/backbone.npz")

@@ -89,7 +89,7 @@ def test_every_form_of_mask_gives_the_same_classes_and_is_written_back_in_it(tmp
     assert_holds_the_cases(data)
     image, classes = case(0)
     input = data.input.fitted(data.dataset.train, AugmentationConfig(), None)
-    found = data.kind.segmented(input, [image], lambda _: {"classes": classes[None]})
+    found = data.kind.segmented(input, [image], lambda _: {"scores": np.eye(3)[classes[None]]})
     _, written = data.kind.as_file({"mask": found["mask"][0]}, tmp_path / "images/0.png")
     ours, theirs = Image.open(io.BytesIO(written)), Image.open(tmp_path / "masks/0.png")
     assert (ours.mode, ours.tobytes()) == (theirs.mode, theirs.tobytes())
@@ -231,7 +231,11 @@ def test_evaluate_reads_stray_values_and_ignores_what_it_is_told_to(trained, com
     write_files(tmp_path / "other", images | others)
     assert "--ignore_labels='2'" in refusal(command, *evaluate, "--data_dir=other")
     succeed(command, *evaluate, "--data_dir=other", "--ignore_labels=2")
-    assert run.evaluate(ignore_labels=("128",))["classes"][0] == {"class": "128", "cases": 0}
+    assert run.evaluate(ignore_labels=("128",))["classes"][0] == {
+        "class": "128",
+        "cases": 0,
+        "dice_interval": None,
+    }
 
 
 def test_a_large_image_gets_a_mask_of_its_size_that_is_never_overwritten_once_edited(

@@ -137,7 +137,7 @@ def test_the_command_gives_poses_objects_and_explanations(run, digits, command):
 
 
 def test_deleting_what_it_explains_by_harms_more_than_chance_does(run, digits):
-    surviving = deletion.deletion_test(run, digits[0][:32])
+    surviving = deletion.deletion_test(run, digits[0][:60])
     assert max(surviving["explain"], surviving["grad_cam"]) < surviving["random"]
 
 

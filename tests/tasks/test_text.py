@@ -91,7 +91,9 @@ def test_the_tokenizer_learns_from_a_text_of_any_length(long):
 def test_what_is_for_images_is_refused(command, tmp_path):
     (tmp_path / "d.csv").write_text(texts(5), "utf-8")
     assert "does not apply to text" in refusal(command, "train", "--data_dir=d.csv", "--flip")
-    assert "Choose from text" in refusal(command, "train", "--data_dir=d.csv", "--model=capsnet")
+    assert "Choose from minilm, minilm_pooled, text" in refusal(
+        command, "train", "--data_dir=d.csv", "--model=capsnet"
+    )
 
 
 @pytest.mark.parametrize("kind", [TextCapsNet, TextConvNet])
