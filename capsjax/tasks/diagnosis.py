@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
-import scipy
 
 from capsjax.data import Dataset
 from capsjax.tasks.class_figures import best_guess
 from capsjax.tasks.classification import ClassificationTask, LossConfig, known_in, sampled_labels
 
 _FEWEST_STEPS = 30
+# Where guessing is right this often, a model that has learnt much may be right no more often.
+_LOPSIDED = 0.75
 
 
 def diagnosis(
@@ -26,8 +27,6 @@ def diagnosis(
     if (known := known_in(labels)) is not None:
         chance = best_guess(labels > 0, known, None if weights is None else np.asarray(weights))
 
-    entropy = scipy.special.entr(shares / shares.sum()).sum()  # the cross-entropy of guessing
-
     def diagnose(recent: Sequence[Mapping[str, float]]) -> str | None:
         later = recent[len(recent) // 2 :]
 
@@ -40,9 +39,7 @@ def diagnosis(
         tolerance = 0.1 * math.sqrt(chance * (1 - chance))
         if len(recent) < _FEWEST_STEPS or accuracy > chance + tolerance:
             return None
-        is_entropy = not any(f"{x}_loss" in later[0] for x in ("margin", "spread", "logistic"))
-        # With rare classes, a model that has learnt much may be right hardly more often.
-        if is_entropy and labels.ndim == 1 and mean("loss") < 0.9 * entropy:
+        if chance > _LOPSIDED and "margin_loss" not in later[0]:
             return None
         warning = (
             f"The model is stuck at chance: {accuracy:.1%} right, where guessing gets {chance:.1%}."

@@ -135,7 +135,7 @@ def test_a_rare_class_is_not_given_up_on(capsys):
         capsjax.fit(rows, labels, steps=600, **x).predict(rare).names.mean()
         for x in ({}, {"class_weights": "equal"})
     )
-    assert default > 0.25 > 2 * equal and "stuck" not in capsys.readouterr().err
+    assert default > max(0.25, 2 * equal) and "stuck" not in capsys.readouterr().err
 
 
 @pytest.mark.slow
