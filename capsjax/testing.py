@@ -172,11 +172,22 @@ def check_params(rule: Rule) -> None:
 
 
 def check_votes_need_not_be_stored(rule: Rule) -> None:
-    """A rule that takes `Votes` gives the same results for them as for their array."""
-    if takes_votes(rule):
-        poses, weights = _votes()[:, :, 0, :2], jnp.moveaxis(_votes(), 0, 2) / 2
-        route = jax.jit(_keyed(rule))
-        _same(route(votes_of(poses, weights)), route(compute_votes(poses, weights)))
+    """A rule that takes `Votes` has the same results and gradients as for their array."""
+    if not takes_votes(rule):
+        return
+    poses, weights = _votes()[:, :, 0, :2], jnp.moveaxis(_votes(), 0, 2) / 2
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def results(make: Callable[..., Any], weights: jax.Array, mask: jax.Array | None) -> Any:
+        routed, backward = jax.vjp(lambda x: _keyed(rule)(make(x, weights), mask=mask), poses)
+        return routed, backward(jax.tree.map(jnp.cos, routed))[0]
+
+    for case in ((weights, None), (weights[0], poses[..., 0] > 0)):
+        (routed, gradient), (expected, wanted) = (
+            results(x, *case) for x in (votes_of, compute_votes)
+        )
+        _same(routed, expected)
+        _require(abs(gradient - wanted).max() <= 1e-3 * abs(wanted).max(), "the gradients differ")
 
 
 CHECKS: tuple[Callable[[Rule], None], ...] = (

@@ -40,7 +40,7 @@ class InterestCapsules(nn.Module):
     temperature: float = 1.0
     prior_deviation: float = 1.0
     dtype: Dtype | None = None
-    average: bool = False
+    average: float = False
 
     @nn.compact
     @boolean_masks

@@ -146,7 +146,7 @@ class DynamicRouter(Router):
         return routing.trace_dynamic_routing(votes, self.iterations, **context, **options)
 
     def from_poses(self, poses: Array, weights: Array, **context: Any) -> Routed:
-        if not self.fused or self.is_initializing():
+        if not self.fused or self.is_initializing() or "initial" in context:  # which is refused
             return self(routing.compute_votes(poses, weights), **context)
         context.pop("activations", None)
         options = self._options(weights.shape[1::2], weights.dtype)

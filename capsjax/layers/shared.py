@@ -17,7 +17,7 @@ from capsjax.layers.voting import (
 from capsjax.routing import Routed
 from capsjax.routing.implicit import SharedVotes, as_rows
 from capsjax.routing.masks import boolean_masks
-from capsjax.routing.options import without_padding
+from capsjax.routing.options import checked_gates, without_padding
 from capsjax.routing.outputs import checked_output_mask
 from capsjax.routing.votes import coordinate_offsets
 
@@ -81,7 +81,7 @@ class SetCapsules(VotingLayer):
     """
 
     gain: float = 1.0
-    average: bool = True
+    average: float = True
 
     @nn.compact
     @boolean_masks
@@ -99,8 +99,9 @@ class SetCapsules(VotingLayer):
         """Routes `[..., I, D]`. The other arguments are as for `RoutedCapsules`."""
         checked_activations(poses, activations)
         mask = checked_mask(mask, poses)
-        members = poses.shape[-2] if mask is None else mask.sum(-1)[..., None, None, None]
-        average = self.average and self.router.averages
+        counted = mask if gates is None else checked_gates(gates, (*poses.shape, 1), mask)
+        members = poses.shape[-2] if counted is None else counted.sum(-1)[..., None, None, None]
+        average = self.router.averages and self.average
         poses, weights = self._operands(
             without_padding(poses, mask)[..., None, :], 1, 1 if average else self.capsules
         )

@@ -31,7 +31,8 @@ def on_batch_axes(function: Flat, split: Split, axes: int, arrays: Sequence[Arra
     batch, shardings = split.first(arrays).shape[:axes], [jax.typeof(x).sharding for x in arrays]
     mesh = next((x.mesh for x in shardings if x.mesh.explicit_axes), None)
     specs = [x.spec[:axes] for x, has in zip(shardings, split.arguments, strict=True) if has]
-    spec = next(filter(any, specs), ())
+    spec = next(filter(any, specs), (None,) * axes)
+    order = sorted(range(axes), key=lambda axis: not spec[axis])  # so that no shard must move
 
     def placed(array: Array, shape: tuple[int, ...], *spec: Any) -> Array:
         if mesh is None:
@@ -40,12 +41,19 @@ def on_batch_axes(function: Flat, split: Split, axes: int, arrays: Sequence[Arra
         return jax.sharding.reshard(lax.reshape(array, shape, out_sharding=sharding), sharding)
 
     names = tuple(jax.tree.leaves(spec)) or None
-    pairs = zip(arrays, split.arguments, strict=True)
+    pairs = (
+        (jnp.moveaxis(x, order, range(axes)) if has else x, has)
+        for x, has in zip(arrays, split.arguments, strict=True)
+    )
     results = function(
         *(placed(x, flat_shape(x, axes), names) if has else placed(x, x.shape) for x, has in pairs)
     )
-    pairs = zip(results, split.results, strict=True)
-    return [placed(x, (*batch, *x.shape[1:]), *spec) if has else x for x, has in pairs]
+
+    def unflattened(array: Array) -> Array:
+        shape = (*(batch[k] for k in order), *array.shape[1:])
+        return jnp.moveaxis(placed(array, shape, *(spec[k] for k in order)), range(axes), order)
+
+    return [unflattened(x) if has else x for x, has in zip(results, split.results, strict=True)]
 
 
 def flat_shape(array: Array, axes: int) -> tuple[int, ...]:
@@ -72,27 +80,41 @@ def over_devices(function: Flat, split: Split, devices: int, types: Sequence[Any
 
 
 def under_vmap(
-    function: Flat, split: Split, arrays: Sequence[Array], axes: Sequence[int | None]
-) -> list[Array] | None:
-    """The results with the mapped axis first. It joins the batch if it can, or else is a loop."""
+    function: Flat,
+    split: Split,
+    arrays: Sequence[Array],
+    axes: Sequence[int | None],
+    as_operation: Callable[[Flat, Split], Flat],
+) -> tuple[list[Array], int]:
+    """The results and their mapped axis. That joins the batch if it can, or else is a loop."""
     mapped = {
         k: jnp.moveaxis(arrays[k], axis, 0) for k, axis in enumerate(axes) if axis is not None
     }
-    some = next(iter(mapped.values()))
-    if not len(some):
-        return None
-    if all(split.results) and all(split.arguments[k] for k in mapped):
-        for k, array in enumerate(arrays):
-            if split.arguments[k] and k not in mapped:
-                mapped[k] = jnp.broadcast_to(array, (len(some), *array.shape))
-        return on_batch_axes(function, split, 2, [mapped.get(*x) for x in enumerate(arrays)])
-    if any(jax.typeof(x).sharding.spec[0] for x in mapped.values()):
-        return None
+    size, is_shared = len(next(iter(mapped.values()))), not all(split.arguments[k] for k in mapped)
+    arrays = [mapped.get(*each) for each in enumerate(arrays)]
+    if all(split.results) and not is_shared:
+        arrays = [
+            jnp.broadcast_to(x, (size, *x.shape)) if has and k not in mapped else x
+            for k, (x, has) in enumerate(zip(arrays, split.arguments, strict=True))
+        ]
+        # An automatic mesh does not say which axis it shards, so the longer one goes first.
+        axis = int(split.first(arrays).shape[1] > size)
+        pairs = zip(arrays, split.arguments, strict=True)
+        arrays = [jnp.moveaxis(x, 0, axis) if has else x for x, has in pairs]
+        return on_batch_axes(function, split, 2, arrays), axis
 
-    def one(own: dict[int, Array]) -> list[Array]:
-        return on_batch_axes(function, split, 1, [own.get(*x) for x in enumerate(arrays)])
+    def loop(*arrays: Array) -> list[Array]:
+        def one(own: dict[int, Array]) -> list[Array]:
+            return on_batch_axes(function, split, 1, [own.get(*x) for x in enumerate(arrays)])
 
-    return lax.map(one, mapped)
+        return lax.map(one, {k: arrays[k] for k in mapped})
+
+    is_sharded = any(jax.typeof(x).sharding.spec[0] for x in mapped.values())
+    if not is_sharded and (is_shared or split.arguments.index(True) not in mapped):
+        return loop(*arrays), 0
+    # The devices divide the loop, as they would a batch.
+    steps = Split([k in mapped for k in range(len(arrays))], [True] * len(split.results))
+    return on_batch_axes(as_operation(loop, steps), steps, 1, arrays), 0
 
 
 def _on_shards(

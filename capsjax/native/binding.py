@@ -92,7 +92,8 @@ def operation(
             for x, has in zip(leaves, has_examples, strict=True)
         ]
         sizes = [size for x in leaves for size in x.shape]
-        own = twin if native is None or any(map(jax.export.is_symbolic_dim, sizes)) else native
+        is_inline = native is None or any(map(jax.export.is_symbolic_dim, sizes))
+        own: Any = twin if is_inline else native
         shapes = jax.eval_shape(own, *given.unflatten(types))
         returned: Any = jax.tree.structure(shapes)
 
@@ -110,9 +111,9 @@ def operation(
         flat_split = split and Split(has_examples, _each(split.results, shapes))
         pair = _Pair(flat(own), flat(twin), backward and flat_backward, flat_split, platform)
         run: Flat = pair.run
-        if own is twin and split and is_explicitly_sharded(*leaves):
+        if is_inline and split and is_explicitly_sharded(*leaves):
             run = _Pair.in_jax(pair.twin, flat_split).run  # whose types then need no care
-        elif own is twin:
+        elif is_inline:
             run = lambda *arrays: pair.twin(*_alike(arrays))  # noqa: E731
         if flat_split is None:
             return returned.unflatten(run(*leaves))
@@ -197,8 +198,12 @@ def _lower_run(context: Any, *operands: Any, pair: _Pair) -> Any:
 
 
 def _run_vmap(arrays: Sequence[Array], axes: Sequence[Any], *, pair: _Pair) -> tuple[Any, Any]:
-    outputs = pair.split and batches.under_vmap(pair.run, pair.split, arrays, axes)
-    return (outputs, [0] * len(outputs)) if outputs else _vmap_of(pair.twin, arrays, axes)
+    if pair.split is None or not all(x.size for x in arrays):
+        return _vmap_of(pair.twin, arrays, axes)
+    outputs, axis = batches.under_vmap(
+        pair.run, pair.split, arrays, axes, lambda *x: _Pair.in_jax(*x).run
+    )
+    return outputs, [axis] * len(outputs)
 
 
 def _run_jvp(primals: Sequence[Array], tangents: Sequence[Any], *, pair: _Pair) -> tuple[Any, Any]:

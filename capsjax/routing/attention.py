@@ -36,7 +36,7 @@ def attention_routing(
     softmax: Softmax | None = None,
     precision: lax.PrecisionLike = None,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
 ) -> Routed:
     """Couples each vote by its agreement with all the votes for the same output, in one pass.
 
@@ -61,7 +61,7 @@ def attention_routing(
     result, wide = float_types(votes.dtype, offsets, prior)
     votes = votes.prepared(wide, mask, output_mask)
     gates = checked_gates(gates, votes.shape, mask)
-    scale = averaging(votes.shape, mask, output_mask, gates).astype(wide) if average else 1
+    scale = averaging(average, votes.shape, mask, output_mask, gates).astype(wide) if average else 1
     if gates is None:
         total = votes.total(mask, precision)
     else:

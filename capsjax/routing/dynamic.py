@@ -46,7 +46,7 @@ def dynamic_routing(
     softmax: Softmax | None = None,
     temperature: ArrayLike = 1.0,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
 ) -> Routed:
     """Sends each input capsule to the outputs that agree with its votes.
 
@@ -71,9 +71,10 @@ def dynamic_routing(
         temperature: `T`, a positive scalar that divides the logits, the prior included. Below 1
             it sharpens the couplings. It may be traced or learned.
         gates: broadcast to `[..., I]`, such as the inputs' activations. Each scales its input's
-            couplings, so that 0 is as good as a mask, and 2 as good as a second copy.
-        average: multiplies each sum by `J / n`, for `n` inputs, so that a large set does not
-            saturate the outputs. Padding does not count, and an input counts as much as its gate.
+            couplings, so that 0 drops a finite input, and 2 is as good as a second copy.
+        average: if true, multiplies each sum by `J / n`, for `n` inputs, so that a large set does
+            not saturate the outputs. Votes that are only noise then fade as the set grows; 0.5
+            takes `J / √n`, under which they do not. An input counts as much as its gate.
 
     Returns:
         The poses, their lengths and the couplings that produced them.
@@ -159,7 +160,7 @@ def _route(
     votes: Votes,
     given: Given,
     options: Options,
-    average: bool,
+    average: float,
     activation: Activation,
     softmax: Softmax | None,
 ) -> Routed:
@@ -178,7 +179,9 @@ def _route(
         else:
             sums = votes.pool(coupled(votes, query, given, options, softmax), options.precision)
         if average:
-            sums *= averaging(votes.shape, given.mask, given.output_mask, given.gates).astype(wide)
+            sums *= averaging(
+                average, votes.shape, given.mask, given.output_mask, given.gates
+            ).astype(wide)
         bias = given.kept_bias(sums.shape, wide)
         return activation(sums if bias is None else sums + bias).astype(wide)
 

@@ -31,7 +31,7 @@ def equilibrium_routing(
     output_mask: ArrayLike | None = None,
     temperature: ArrayLike = 1.0,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
 ) -> Routed:
     """Finds the outputs that reproduce themselves, by iterating from equal couplings.
 
@@ -58,7 +58,7 @@ def equilibrium_routing(
     result, wide = float_types(votes.dtype, given.prior)
     votes, options = votes.prepared(wide, given.mask, given.output_mask), Options()
     scale = (
-        averaging(votes.shape, given.mask, given.output_mask, given.gates).astype(wide)
+        averaging(average, votes.shape, given.mask, given.output_mask, given.gates).astype(wide)
         if average
         else 1
     )

@@ -41,7 +41,7 @@ def fused_dynamic_routing(
     precision: lax.PrecisionLike = None,
     temperature: ArrayLike = 1.0,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
 ) -> Routed:
     """`dynamic_routing(compute_votes(poses, weights), ...)`, faster and in far less memory.
 
@@ -65,14 +65,12 @@ def fused_dynamic_routing(
         named = dict(zip(Given._fields, arrays, strict=True)) | options._asdict()
         return dynamic_routing(votes, activation=activation, average=average, **named)
     given = Given.of(shape, iterations, *arrays)
-    wide = float_types(poses, weights, given.bias, given.prior)[1]
+    result, wide = float_types(poses, weights, given.bias, given.prior)
     passes: type[Passes] = NativePasses if native.applies(wide, poses, weights) else Blocks
     if wide == jnp.float32 and not jax.export.is_symbolic_dim(examples := math.prod(shape[:-3])):
         has_prior = prior is not None or output_mask is not None
-        passes = (
-            trials.chosen_kernel(trials.Layer(weights.shape, options, has_prior), examples)
-            or passes
-        )
+        layer = trials.Layer(weights.shape, options, has_prior, result.name)
+        passes = trials.chosen_kernel(layer, examples) or passes
     return _route(poses, weights, given, options, average, passes)
 
 
@@ -82,7 +80,7 @@ def _route(
     weights: Array,
     given: Given,
     options: Options,
-    average: bool,
+    average: float,
     passes: type[Passes],
 ) -> Routed:
     result, wide = float_types(poses, weights, given.bias, given.prior)
@@ -94,7 +92,9 @@ def _route(
         given.first_logits((*batch, inputs, outputs), wide),
     )
     shaping = Shaping(
-        averaging(shape, given.mask, given.output_mask, None).astype(wide) if average else None,
+        averaging(average, shape, given.mask, given.output_mask, None).astype(wide)
+        if average
+        else None,
         given.kept_bias((*batch, outputs, size), wide),
         None if given.temperature is None else jnp.full((*batch, 1, 1), given.temperature, wide),
     )

@@ -67,13 +67,17 @@ def gated(pairs: Array, gates: Array | None) -> Array:
 
 
 def averaging(
-    shape: tuple[int, ...], mask: Array | None, output_mask: Array | None, gates: Array | None
+    power: float,
+    shape: tuple[int, ...],
+    mask: Array | None,
+    output_mask: Array | None,
+    gates: Array | None,
 ) -> Array:
-    """`J / n` as `[..., 1, 1]`, without padding. `n ≥ 1` counts the inputs, or sums their gates."""
+    """`J / n^power` as `[..., 1, 1]`. `n ≥ 1` counts the unmasked inputs, or their gates."""
     counted = mask if gates is None else gates
     inputs = jnp.full(shape[:-3], shape[-3]) if counted is None else counted.sum(-1)
     outputs = shape[-2] if output_mask is None else output_mask.sum(-1)
-    return (outputs / jnp.maximum(inputs, 1))[..., None, None]
+    return (outputs / jnp.maximum(inputs, 1) ** float(power))[..., None, None]
 
 
 def checked_temperature(temperature: ArrayLike) -> Array | None:

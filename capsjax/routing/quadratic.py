@@ -87,8 +87,10 @@ def attend(
 
 def _run(on_cpu: Callable, twin: Callable, backward: Callable, *arrays: Any) -> Any:
     split = native.Split(tuple(k != 1 for k in range(len(arrays))), True)
-    is_native = native.applies(arrays[0].dtype, *arrays[:2])
-    operation = native.operation(on_cpu if is_native else None, twin, backward, split=split)
+    if native.applies(arrays[0].dtype, *arrays[:2]):
+        operation = native.operation(on_cpu, twin, backward, split=split)
+    else:  # as one operation, or a loop's gradient would make all the votes once, and keep them
+        operation = native.operation(twin, twin, split=split, platform=None)
     return operation(*arrays, batch_axes=arrays[0].ndim - 3)
 
 

@@ -27,7 +27,7 @@ def segment_routing(
     iterations: int = 3,
     *,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
     temperature: ArrayLike = 1.0,
     activation: Activation = squash,
 ) -> Routed:
@@ -58,6 +58,7 @@ def segment_routing(
             f"but got {votes.shape} and {ids.dtype} {ids.shape}."
         )
     checked_options(votes.shape, iterations)
+    ids = ids.astype(jnp.int32)
     (result, wide), mask = float_types(votes), (ids >= 0) & (ids < num_segments)
     votes, divisor = without_padding(votes.astype(wide), mask), checked_temperature(temperature)
     opened = checked_gates(1 if gates is None else gates, votes.shape, mask)
@@ -65,7 +66,8 @@ def segment_routing(
     def by_segment(array: ArrayLike | None) -> Array:
         return jax.ops.segment_sum(jnp.asarray(array, wide), ids, num_segments)
 
-    scale = votes.shape[1] / jnp.maximum(by_segment(opened), 1)[:, None, None] if average else 1
+    sizes = jnp.maximum(by_segment(opened), 1)[:, None, None]
+    scale = votes.shape[1] / sizes ** float(average) if average else 1
 
     def route(logits: Array) -> tuple[Array, Array, Array]:
         couplings = couplings_of(logits, None, mask, None, opened)

@@ -37,12 +37,13 @@ class Layer(NamedTuple):
     weights: tuple[int, ...]
     options: Options = Options()
     has_prior: bool = False
+    dtype: str = "float32"
 
     def __str__(self) -> str:
         flags = {"leaky": self.options.leaky, "stop_gradient": self.options.stop_gradient}
         names = [name for name, x in (flags | {"prior": self.has_prior}).items() if x]
         sizes = f"weights {'×'.join(map(str, self.weights))}, {self.options.iterations} iterations"
-        return ", ".join([jax.local_devices()[0].device_kind, sizes, *names])
+        return ", ".join([jax.local_devices()[0].device_kind, sizes, self.dtype, *names])
 
 
 class Trial(NamedTuple):
@@ -89,6 +90,8 @@ def chosen_kernel(layer: Layer, examples: int) -> type[Passes] | None:
     """The kernel to route with, if any."""
     if untried.value:
         return _kernel(untried.value) if untried.value in KERNELS else None
+    if layer.options.precision or jax.config.jax_default_matmul_precision:
+        return None  # a kernel has a precision of its own
     if not is_needed() or (jax.process_count() > 1 and not _used and str(layer) not in _trials):
         return None
     return _kernel(jax.default_backend()) if trial_of(layer, examples).is_won else None
@@ -138,12 +141,15 @@ def _held(layer: Layer, examples: int) -> Trial:
     weights = draw(layer.weights) * np.float32(outputs / math.sqrt(inputs * depth * size))
     prior = draw((examples, inputs, outputs)) if layer.has_prior else None
 
-    def measured(passes: type[Passes], precision: Any) -> tuple[list[Any], float]:
+    def measured(passes: type[Passes], precision: Any, dtype: str) -> tuple[list[Any], float]:
         loop = routing_loop(passes, layer.options._replace(precision=precision))
+
+        def typed(given: Operands) -> Operands:
+            return Operands(given.poses.astype(dtype), given.weights.astype(dtype), given.prior)
 
         @jax.jit
         def both_ways(operands: Operands, d_poses: jax.Array) -> Any:
-            poses, backward = jax.vjp(lambda x: loop(x, Shaping())[0], operands)
+            poses, backward = jax.vjp(lambda x: loop(typed(x), Shaping())[0], operands)
             return poses, backward(d_poses)
 
         results = jax.device_get(both_ways(*arrays))
@@ -155,8 +161,9 @@ def _held(layer: Layer, examples: int) -> Trial:
             return Trial(failure="the layer is too large for its tiles")
         operands = Operands(draw((examples, inputs, depth)), weights, prior)
         arrays = jax.device_put((operands, draw((examples, outputs, size))))
-        results, kernel_ms = measured(kernel, None)
-        exact, jax_ms = measured(Blocks, "highest")[0], measured(Blocks, layer.options.precision)[1]
+        results, kernel_ms = measured(kernel, None, "float32")
+        exact, _ = measured(Blocks, "highest", "float32")
+        _, jax_ms = measured(Blocks, None, layer.dtype)
     except Exception as error:  # compilers raise all kinds
         return Trial(failure=f"{type(error).__name__}: {error}".partition("\n")[0][:300])
     errors = [

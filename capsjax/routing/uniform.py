@@ -21,7 +21,7 @@ def uniform_routing(
     softmax: Softmax | None = None,
     precision: lax.PrecisionLike = None,
     gates: ArrayLike | None = None,
-    average: bool = False,
+    average: float = False,
 ) -> Routed:
     """Gives each output an equal share of each input, or the share that `prior` sets.
 

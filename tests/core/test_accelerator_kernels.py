@@ -79,7 +79,8 @@ def device(monkeypatch):
         clock = itertools.cycle([[seconds], [0.002], [0.002]])
         monkeypatch.setattr(trials.timeit, "repeat", lambda *_, **__: next(clock))
 
-    return install
+    with jax.default_matmul_precision(None):
+        yield install
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,15 @@ def test_only_a_kernel_that_agrees_and_is_faster_is_kept(device, kernel, seconds
     (trial,) = trials._trials.values()
     assert re.search(verdict, str(trial))
     assert bool(trials.chosen_kernel(trials.Layer(WEIGHTS.shape), 4)) == (kernel == "Gpu")
+
+
+def test_a_precision_that_is_asked_for_is_kept(device):
+    device("Right", 0.001)
+    assert (
+        trials.chosen_kernel(trials.Layer(WEIGHTS.shape, Options(precision="highest")), 4) is None
+    )
+    with jax.default_matmul_precision("highest"):
+        assert trials.chosen_kernel(trials.Layer(WEIGHTS.shape), 4) is None
 
 
 def test_the_doctor_gives_both_times_and_fails_a_wrong_kernel(device):

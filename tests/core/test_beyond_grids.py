@@ -35,6 +35,11 @@ def test_an_average_is_the_same_for_a_set_that_is_repeated(name):
     assert_close(rule(VOTES.repeat(8, 1))[:2], rule(VOTES)[:2], 1e-4)
 
 
+def test_the_root_of_the_size_keeps_noise_as_long_in_a_large_set():
+    routed = (capsjax.uniform_routing(normal(64, n, 3, 4), average=0.5) for n in (8, 512))
+    assert np.ptp([x.activations.mean() for x in routed]) < 0.05
+
+
 def test_a_large_set_does_not_saturate_the_layer():
     layer, members = layers.SetCapsules(4, 8), normal(16, 512, 32) + normal(16, 1, 32)
     variables = layer.init(jax.random.key(0), members)
@@ -75,6 +80,10 @@ def test_each_segment_is_routed_as_if_alone(average):
         assert_close((poses[segment], lengths[segment], couplings[own]), expected, 1e-4)
     assert not poses[1::2].any() and not couplings[3::3].any()
     assert_finite(jax.grad(lambda x: route(x, ids, 4).activations.sum())(votes))
+
+
+def test_segment_ids_may_be_bytes():
+    assert routing.segment_routing(VOTES[0], np.full(9, 255, np.uint8), 256).poses[255].any()
 
 
 def test_segment_ids_that_do_not_fit_are_refused():

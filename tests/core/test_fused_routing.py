@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from capsjax import compute_votes, dynamic_routing, fused_dynamic_routing, native, squash
-from capsjax.routing import blocks
+from capsjax.routing import blocks, votes_of
 from tests import reference
 from tests.helpers import assert_close, assert_finite, normal
 
@@ -149,6 +149,7 @@ GRADIENT = jax.grad(loss, (0, 1))
 MEMORY = {
     "grad": (GRADIENT, 0.02, 0.75),
     "vmap": (jax.grad(lambda *x: jax.vmap(loss, (0, None))(*x).sum(), (0, 1)), 0.02, 0.75),
+    "attend": (jax.grad(lambda *x: dynamic_routing(votes_of(*x)).poses.sum(), (0, 1)), 0.5, 0.75),
     "jvp": (lambda *x: jax.jvp(loss, x, x), 0.75, 0.75),
 }
 

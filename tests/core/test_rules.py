@@ -106,7 +106,7 @@ def test_only_a_rule_that_asks_for_it_gets_votes_that_are_not_stored():
     assert seen == [False, True]
 
 
-def deaf(votes: routing.Votes, *, gates=None, initial=None, key=None, params=None):
+def deaf(votes: routing.Votes, *, mask=None, gates=None, initial=None, key=None, params=None):
     return capsjax.uniform_routing(votes if isinstance(votes, jax.Array) else 2 * votes.array())
 
 

@@ -188,6 +188,37 @@ def test_a_sharded_batch_stays_native_and_is_never_gathered(subject, kind, wrap)
     assert not re.search("all-gather|all-to-all|collective-permute", program)
 
 
+MAPPED = {
+    "temperatures": lambda f: lambda x, w: jax.vmap(lambda t: f(x, w, temperature=t))(jnp.ones(3)),
+    "gradients of examples": lambda f: by_example(gradient(f)),
+    "an ensemble": lambda f: gradient(stacked(jax.vmap(f, (None, 0)))),
+}
+
+
+@pytest.mark.parametrize("name", MAPPED)
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_nor_is_it_gathered_under_vmap(name, kind):
+    ours, arrays = (
+        MAPPED[name](lambda *x, **y: fused_dynamic_routing(*x, **y).poses),
+        SUBJECTS["routing"][2:],
+    )
+    expected = jax.jit(ours)(*arrays)
+    with jax.set_mesh(mesh(kind)):
+        arrays = list(map(jax.device_put, arrays, SPECS))
+        compiled = jax.jit(ours).lower(*arrays).compile()
+        assert_close(compiled(*arrays), expected, 2e-4)
+    assert not re.search("all-gather|all-to-all", compiled.as_text())
+
+
+def test_an_ensemble_may_be_sharded_over_its_members():
+    ours, plain, poses, weights = SUBJECTS["routing"]
+    weights = np.stack([weights, 2 * weights])
+    expected = gradient(jax.vmap(plain, (None, 0)))(poses, weights)
+    with jax.set_mesh(mesh(jax.sharding.AxisType.Explicit)):
+        weights = jax.device_put(weights, jax.P("batch"))
+        assert_close(jax.jit(gradient(jax.vmap(ours, (None, 0))))(poses, weights), expected, 2e-4)
+
+
 @pytest.mark.parametrize("wanted", [0, 1])
 def test_a_gradient_that_is_not_wanted_is_not_made(wanted):
     arrays = (normal(2, 8, 8, 5), normal(3, 3, 5, 7))
