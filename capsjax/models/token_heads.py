@@ -25,7 +25,7 @@ from capsjax.routing import Routed, dynamic_routing
 
 PARTS = 16
 # Short votes keep the lengths near a half, where the squash is nearly linear.
-_VOTE_GAIN, _SHARPNESS, _TEMPERATURE = 0.0025, 48, 0.1
+_VOTE_GAIN, _SHARPNESS = 0.0025, 48
 
 SPEC = ModelSpec(
     defaults={"reconstruction": False},
@@ -108,7 +108,8 @@ class TokenCapsules(OnTokens, kw_only=True):
             votes,
             self.routing_iters,
             activation=lambda sums: squash(sums + bias),
-            temperature=_TEMPERATURE * self.classes / PARTS,
+            # Decided couplings overfit the few examples for which there is no token layer.
+            temperature=(0.1 if self.token_layer else 1) * self.classes / PARTS,
         )
         self.sow_places(votes, routed)
         logits = _SHARPNESS * (routed.activations - 0.5)

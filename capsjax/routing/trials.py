@@ -164,6 +164,8 @@ def _held(layer: Layer, examples: int) -> Trial:
         results, kernel_ms = measured(kernel, None, "float32")
         exact, _ = measured(Blocks, "highest", "float32")
         _, jax_ms = measured(Blocks, None, layer.dtype)
+    except ImportError:
+        return Trial(failure=f"JAX {jax.__version__} lacks its back end. Install 'jax<0.12'")
     except Exception as error:  # compilers raise all kinds
         return Trial(failure=f"{type(error).__name__}: {error}".partition("\n")[0][:300])
     errors = [

@@ -1,12 +1,15 @@
 """The accelerators' kernels in Pallas's interpreter, and faulty ones."""
 
+import importlib.util
+
 from capsjax.routing.blocks import Blocks
-from capsjax.routing.on_gpu import GpuPasses
 from capsjax.routing.on_tpu import TpuPasses
 
+if HAS_TRITON := bool(importlib.util.find_spec("jax.experimental.pallas.triton")):
+    from capsjax.routing.on_gpu import GpuPasses
 
-class Gpu(GpuPasses):
-    platform, interpret = None, True
+    class Gpu(GpuPasses):
+        platform, interpret = None, True
 
 
 class Tpu(TpuPasses):

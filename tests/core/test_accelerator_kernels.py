@@ -23,7 +23,12 @@ from tests.helpers import assert_close, normal
 POSES, WEIGHTS = normal(4, 6, 2), normal(6, 3, 2, 4)
 
 
-@pytest.mark.parametrize("passes", [interpreted.Gpu, interpreted.Tpu])
+def on_a_gpu(*values):
+    needs = pytest.mark.skipif(not interpreted.HAS_TRITON, reason="this JAX has no Triton")
+    return pytest.param(*values, marks=needs)
+
+
+@pytest.mark.parametrize("passes", [on_a_gpu("Gpu"), "Tpu"])
 @settings(max_examples=5)
 @given(
     batch=st.sampled_from([1, 17, 130]),
@@ -38,7 +43,7 @@ def test_values_and_gradients_in_the_interpreter(passes, batch, sizes, options, 
     operands = Operands(normal(batch, *sizes[::2]), weights, prior)
 
     def ours(operands):
-        return routing_loop(passes, options)(operands, Shaping())[0]
+        return routing_loop(getattr(interpreted, passes), options)(operands, Shaping())[0]
 
     def plain(x):
         return dynamic_routing(compute_votes(*x[:2]), prior=x.prior, **options._asdict()).poses
@@ -51,7 +56,7 @@ def test_values_and_gradients_in_the_interpreter(passes, batch, sizes, options, 
     assert_close(*results, 2e-4)
 
 
-@pytest.mark.parametrize(("backend", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
+@pytest.mark.parametrize(("backend", "platform"), [on_a_gpu("gpu", "cuda"), ("tpu", "tpu")])
 @pytest.mark.parametrize("shape", [(128, 1152, 10, 8, 16), (6, 37, 5, 3, 7)])
 def test_the_kernels_lower_on_every_device_of_a_mesh(backend, platform, shape):
     def loss(poses, weights):
@@ -86,7 +91,7 @@ def device(monkeypatch):
 @pytest.mark.parametrize(
     ("kernel", "seconds", "verdict"),
     [
-        ("Gpu", 0.001, r"takes 1 ms and JAX 2 ms, .* so the kernel routes"),
+        ("Tpu", 0.001, r"takes 1 ms and JAX 2 ms, .* so the kernel routes"),
         ("Right", 0.003, "so JAX routes"),
         ("Wrong", 0.001, "differ by 1e-02, so JAX routes"),
         ("Broken", 0.001, "cannot: NotImplementedError: no such instruction$"),
@@ -99,7 +104,7 @@ def test_only_a_kernel_that_agrees_and_is_faster_is_kept(device, kernel, seconds
     assert_close(jax.jit(gradient)(POSES, WEIGHTS), plain(POSES, WEIGHTS), 1e-4)
     (trial,) = trials._trials.values()
     assert re.search(verdict, str(trial))
-    assert bool(trials.chosen_kernel(trials.Layer(WEIGHTS.shape), 4)) == (kernel == "Gpu")
+    assert bool(trials.chosen_kernel(trials.Layer(WEIGHTS.shape), 4)) == (kernel == "Tpu")
 
 
 def test_a_precision_that_is_asked_for_is_kept(device):
