@@ -37,6 +37,7 @@ from experiments import mnist, multimnist  # noqa: E402
 class Card(NamedTuple):
     """From NVIDIA's data sheets."""
 
+    name: str
     major: int
     cores: int
     shared_kb: int
@@ -67,11 +68,11 @@ class Card(NamedTuple):
         capability = f"cuda_compute_capability {{ major: {self.major} {extension} }}"
         return (
             f'gpu_device_info {{ {fields} {capability} }} platform_name: "CUDA" '
-            "dnn_version_info { major: 9 minor: 10 }"
+            f'dnn_version_info {{ major: 9 minor: 10 }} device_description_str: "NVIDIA {self.name}"'
         )
 
 
-CARDS = {"H100": Card(9, 132, 228, 50, 3350, 1.98), "A100": Card(8, 108, 164, 40, 2039, 1.41)}
+CARDS = Card("H100", 9, 132, 228, 50, 3350, 1.98), Card("A100", 8, 108, 164, 40, 2039, 1.41)
 Program = tuple[Callable[..., Any], Any]
 
 
@@ -107,7 +108,7 @@ def compiled(card: Card, program: Program) -> tuple[float, list[tuple[int, int]]
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=everywhere), program[1]
     )
     specs: Any = {"in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
-    with trials.untried("gpu"):
+    with trials.untried("gpu"), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         lowered = jax.jit(jax.shard_map(program[0], mesh=mesh, **specs)).lower(*types)
     memory: Any = lowered.compile({"xla_dump_to": folder}).memory_analysis()
     kernels = []
@@ -132,12 +133,14 @@ def main() -> None:
     columns = ("Card", "Program", "Temporary MB", "Our kernels", "Most registers", "Spilt bytes")
     print_heading("Compiled, and not run", *columns)
     faults = []
-    for name, card in CARDS.items():
+    for card in CARDS:
         for title, program in programs.items():
             megabytes, kernels = compiled(card, program)
             registers, spilt = np.max([(0, 0), *kernels], 0)
-            print_row(name, title, f"{megabytes:,.1f}", len(kernels), registers or "", spilt)
-            faults += [f"{title} for the {name}"] * bool(spilt or not (kernels or "plain" in title))
+            print_row(card.name, title, f"{megabytes:,.1f}", len(kernels), registers or "", spilt)
+            faults += [f"{title} for the {card.name}"] * bool(
+                spilt or not (kernels or "plain" in title)
+            )
     if faults:
         sys.exit(f"These spill, or lack our kernels: {'; '.join(faults)}.")
 

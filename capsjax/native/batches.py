@@ -68,7 +68,8 @@ def over_devices(function: Flat, split: Split, devices: int, types: Sequence[Any
         names = jax.tree.leaves(sharding.spec[0])
         return _on_shards(function, split, sharding.mesh, names, sharding.mesh.explicit_axes)
     parts = math.gcd(examples, devices)
-    unnamed = AbstractMesh((parts, devices // parts), ("examples", "others"))
+    automatic = (jax.sharding.AxisType.Auto,) * 2
+    unnamed = AbstractMesh((parts, devices // parts), ("examples", "others"), automatic)
     meshes = [jax.sharding.get_abstract_mesh(), *(x.sharding.mesh for x in types), unnamed]
     mesh = next(x for x in meshes if not x.empty)
     names = []

@@ -127,7 +127,11 @@ def _branch(graph: Graph, _: Any, index: Value, *operands: Value, **given: Any) 
 def _loop(graph: Graph, _: Any, *operands: Value, jaxpr: Any, length: Any, **given: Any) -> list:
     if not isinstance(length, int | np.integer) or length > _LONGEST_LOOP:
         raise refusal(f"scan of {length} steps")
-    fixed, end = given["num_consts"], given["num_consts"] + given["num_carry"]
+    if "ft_in" in given:  # as later versions of JAX group the operands
+        fixed, carried, _ = map(len, given["ft_in"].unpack())
+    else:
+        fixed, carried = given["num_consts"], given["num_carry"]
+    end = fixed + carried
     carry, steps, order = operands[fixed:end], {}, range(length)
     for k in reversed(order) if given["reverse"] else order:
         row = functools.partial(lax.index_in_dim, index=k, keepdims=False)

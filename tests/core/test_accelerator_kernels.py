@@ -63,13 +63,16 @@ def test_the_kernels_lower_on_every_device_of_a_mesh(backend, platform, shape):
         prior = poses[..., :1] if shape[0] == 6 else None
         return fused_dynamic_routing(poses, weights, prior=prior).activations.sum()
 
-    mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Auto,))
+    kind = {"gpu": "NVIDIA H100", "tpu": "TPU v5 lite"}[backend]
+    device = jax.sharding.AbstractDevice(kind, 1, backend)
+    automatic = (jax.sharding.AxisType.Auto,)
+    mesh = jax.sharding.AbstractMesh((2,), ("batch",), automatic, abstract_device=device)
     poses = jax.ShapeDtypeStruct(
         (*shape[:2], shape[3]), np.float32, sharding=jax.NamedSharding(mesh, jax.P("batch"))
     )
-    with trials.untried(backend):
+    with trials.untried(backend), jax.sharding.use_abstract_mesh(mesh):
         traced = jax.jit(jax.grad(loss, (0, 1))).trace(poses, jax.ShapeDtypeStruct(shape[1:], "f"))
-    program = traced.lower(lowering_platforms=(platform,)).as_text()
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "routing_pool" in program and "routing_votes_backward" in program
 
 
