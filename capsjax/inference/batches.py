@@ -184,7 +184,8 @@ def listed_in(paths: Sequence[str], input: Input) -> Iterator[epath.Path]:
 def _files(given: str, kind: FileType) -> list[tuple[str, epath.Path]]:
     path = as_path(given)
     if not path.exists():
-        raise CapsjaxError(f"{given} does not exist.")
+        hint = " Pass texts in a table, or a line each in a .txt file." * (kind.noun == "text")
+        raise CapsjaxError(f"{given} does not exist.{hint}")
     if not path.is_dir() or kind.matches(path):
         return [(given, path)]
     found = next(filter(None, (list(files_below(path, x)) for x in (kind, _ARRAYS, _TABLES))), [])

@@ -13,7 +13,7 @@ import numpy as np
 
 import capsjax
 from capsjax.errors import import_extra
-from capsjax.inputs import Input, TextInput
+from capsjax.inputs import Input, TableInput, TextInput
 from capsjax.onnx import to_onnx
 from capsjax.routing.implicit import storing_votes
 from capsjax.tasks import ClassificationTask, TaskKind
@@ -29,7 +29,7 @@ def as_onnx(function: Function, input: Input, task: TaskKind) -> dict[str, bytes
     if isinstance(input, TextInput):
         tokenizer = base64.b64decode(input.tokenizer)
         notes["tokenizer"] = name = "tokenizer.json" if input.backbone else "tokenizer.model"
-        files[name] = zlib.decompress(tokenizer) if input.backbone else tokenizer
+        files[name] = _unpadded(zlib.decompress(tokenizer)) if input.backbone else tokenizer
     if task.is_dense:
         files["segment.py"] = (resources.files(__package__) / "segment.py").read_bytes()
 
@@ -65,11 +65,18 @@ def as_stablehlo(
     }
 
 
+def _unpadded(tokenizer: bytes) -> bytes:
+    """A published tokenizer pads and cuts to a length of its own."""
+    return json.dumps(json.loads(tokenizer) | {"padding": None, "truncation": None}).encode()
+
+
 def _notes(input: Input, task: TaskKind, batch_size: int | None) -> dict[str, Any]:
     shape = [batch_size, *input.scale.image_shape]
+    columns = ("input_columns", "categories") if isinstance(input, TableInput) else ()
     return {
         **task.export_notes(),
         **input.export_notes(),
+        **{name: task.settings.get(name) for name in columns},
         "input": {"shape": shape, "axes": _AXES[len(shape)], "dtype": np.dtype(input.dtype).name},
         "preprocessing": dataclasses.asdict(input.scale) | {"is_inside_the_model": True},
         "versions": {"capsjax": capsjax.__version__, "jax": jax.__version__},

@@ -6,7 +6,9 @@ from importlib import resources
 
 import numpy as np
 from flax import traverse_util
+from PIL import Image, ImageOps
 
+from capsjax.data.formats.images import upright
 from capsjax.errors import CapsjaxError
 from capsjax.inference.familiarity import Reference
 from capsjax.inference.loading import rebuild
@@ -20,8 +22,8 @@ def load_pretrained(name: str = "mnist") -> Run:
     """A trained model that needs no download.
 
     `mnist` is the 2017 CapsNet at a quarter of its width. Its `predict` takes MNIST's own arrays,
-    and its `predict_files` any drawing or photograph of one digit. `equivariant` knows white digits
-    on black at any angle, and gives their poses. Framing would move them, so it has none.
+    and its `predict_files` any drawing or photograph of one digit. `equivariant` knows a digit
+    at any angle. Its pictures are not framed, so that their poses stay as they are.
 
     >>> run = load_pretrained("mnist")
     >>> run.config["routing_iters"], run.preprocessing.image_shape
@@ -40,5 +42,11 @@ def load_pretrained(name: str = "mnist") -> Run:
     run = rebuild(stored, traverse_util.unflatten_dict(arrays, sep="/"))
     reference = Reference.from_bytes((folder / f"{name}.{FAMILIARITY}").read_bytes())
     return dataclasses.replace(
-        run, framing=framed_digit if name == "mnist" else None, reference=reference
+        run, framing=framed_digit if name == "mnist" else light_on_dark, reference=reference
     )
+
+
+def light_on_dark(picture: Image.Image) -> Image.Image:
+    """The picture in greys, inverted if most of it is light."""
+    grey = upright(picture).convert("L")
+    return ImageOps.invert(grey) if np.median(np.asarray(grey)) > 127 else grey

@@ -54,6 +54,8 @@ def segment(model: onnxruntime.InferenceSession, image: np.ndarray) -> np.ndarra
 
 
 def main(source: str, target: str) -> None:
+    if pathlib.Path(target).exists():
+        sys.exit(f"{target} exists. Name another file.")
     model = onnxruntime.InferenceSession(pathlib.Path(__file__).with_name("model.onnx"))
     if source.endswith(".npy"):
         image = np.load(source)

@@ -112,7 +112,7 @@ class TableInput(Input):
 
     def export_notes(self) -> dict[str, Any]:
         order = (
-            "A channel for each of the run's `input_columns`, in order, and NaN where missing. A "
+            "A channel for each of the `input_columns`, in order, and NaN where missing. A "
             "column of words has a channel of 0 or 1 for each of its `categories`."
         )
         return super().export_notes() | {"rows": order}

@@ -87,7 +87,13 @@ class TextInput(Input):
         (length,) = self.scale.image_shape
         if examples.dtype.kind in "OU" and examples.ndim < 2:
             texts = np.ravel(examples).tolist()
-            return self._padded(texts, self._tokens(texts), length)
+            tokens = self._tokens(texts)
+            if (cut := sum(len(x) > length for x in tokens)) > (0.1 + self.cut_share) * len(texts):
+                warn(
+                    f"This run reads {length:,} tokens of a text, which cuts {cut:,} of these "
+                    f"{len(texts):,} short. To read more, train with a larger --text_length."
+                )
+            return self._padded(texts, tokens, length)
         if examples.dtype.kind not in "iu" or examples.shape[1:] != (length,):
             raise CapsjaxError(f"This run takes strings, or their tokens [N, {length}].")
         return examples

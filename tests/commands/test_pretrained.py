@@ -163,3 +163,14 @@ def test_the_notebook_draws_its_three_figures(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=tmp_path, timeout=200)
     outputs = [x for cell in notebook.cells for x in cell.get("outputs", [])]
     assert sum("image/png" in x.get("data", {}) for x in outputs) == 3
+
+
+def test_the_equivariant_model_gives_a_turned_digits_angle_in_either_ink(tmp_path):
+    test = load_dataset(DataConfig(dataset="mnist_sample")).test.batch(np.arange(40))
+    upright = Image.fromarray(test["image"][list(test["label"]).index(3), ..., 0])
+    turned = upright.rotate(60, Image.Resampling.BILINEAR)
+    for name, picture in zip("abc", (upright, turned, ImageOps.invert(turned)), strict=True):
+        picture.save(tmp_path / f"{name}.png")
+    found = load_pretrained("equivariant").predict(tmp_path)
+    assert found.labels.tolist() == [3, 3, 3]
+    assert found.angles[1:] - found.angles[0] == pytest.approx([60, 60], abs=4)

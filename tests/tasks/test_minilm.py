@@ -14,7 +14,7 @@ from capsjax.models import MiniLmCapsules
 from capsjax.models.backbones import read_tokenizer, read_weights
 from capsjax.models.transformers import transposed
 from tests.helpers import assert_close
-from tests.models import random_backbone
+from tests.models import planned, random_backbone
 from tests.tasks import minilm_features
 from tests.tasks.dinov2_features import random_tensors
 from tests.tasks.minilm_features import EVERY, IDS, RECORD, TEXTS
@@ -48,6 +48,14 @@ def test_so_are_those_of_the_hubs_weights_and_tokenizers(kind, from_the_hub):
     tokens = encoded(kind, from_the_hub(read_weights, kind), stored)
     assert_close(np.ravel(tokens[:, 0])[::EVERY], np.array(MAKERS[kind]), 1e-4)
     assert tokenizer.decode(stored[0, :4].tolist()).startswith("my card was")
+
+
+def test_a_text_far_longer_than_those_of_training_is_cut_with_a_warning(tmp_path, capsys):
+    input = planned("minilm", tmp_path)[0].learner.input
+    input.conformed(np.array(["my card is late"]))
+    assert "which cuts" not in capsys.readouterr().err
+    input.conformed(np.array(["my card is late " * 9]))
+    assert "reads 8 tokens of a text, which cuts 1 of these 1" in capsys.readouterr().err
 
 
 def test_a_run_and_its_twin_learn_and_need_the_folder_only_once(weights, tmp_path):

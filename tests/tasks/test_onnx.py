@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 from PIL import Image
 
@@ -91,6 +92,15 @@ def test_a_regression_gives_its_values(tmp_path):
     run = untrained("table", tmp_path, (rows, rows[:, 0] * 100), task="regression")
     found, expected = assert_same_scores(run, rows[:3], tmp_path)
     assert_close(found["values"], expected["values"], 1e-4)
+
+
+def test_a_tables_export_names_its_columns(tmp_path):
+    table = pandas.DataFrame({"area": normal(24), "kind": ["flat", "house", "hut"] * 8})
+    untrained("table", tmp_path, (table, np.arange(24) % 2)).export(tmp_path, format="onnx")
+    notes = (
+        onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+    )
+    assert json.loads(notes["input_columns"]) == ["area", "kind"] and "hut" in notes["categories"]
 
 
 def test_the_command_writes_a_model_with_its_names_and_probabilities(command, tmp_path):
