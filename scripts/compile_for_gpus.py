@@ -68,7 +68,8 @@ class Card(NamedTuple):
         capability = f"cuda_compute_capability {{ major: {self.major} {extension} }}"
         return (
             f'gpu_device_info {{ {fields} {capability} }} platform_name: "CUDA" '
-            f'dnn_version_info {{ major: 9 minor: 10 }} device_description_str: "NVIDIA {self.name}"'
+            f"dnn_version_info {{ major: 9 minor: 10 }} "
+            f'device_description_str: "NVIDIA {self.name}"'
         )
 
 
