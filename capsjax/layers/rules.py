@@ -52,7 +52,8 @@ def register_rule(
         def make(*arguments: Any, **keywords: Any) -> Router:
             own = {key: keywords.pop(key) for key in options if key in keywords}
             keywords["function"] = functools.partial(function, **own)
-            return FunctionRouter(*arguments, **keywords | {"params_init": params_init})
+            keywords["params_init"] = params_init
+            return FunctionRouter(*arguments, **keywords)
 
         return function
 

@@ -15,6 +15,7 @@ from capsjax.models.classification import (
     classified_with_logits,
     dense_head,
     dropped,
+    from_lengths,
 )
 from capsjax.models.network import ModelSpec
 
@@ -65,7 +66,7 @@ class TableCapsNet(WithRouting, _Columns):
             self.classes, self.class_size, self.router(), 0.3, dtype=self.dtype, name="routed"
         )
         found = classified_with_logits(routed(squash(primary)))
-        scores = (nn.sigmoid if self.multi_label else nn.softmax)(found.logits)
+        scores = (nn.sigmoid if self.multi_label else nn.softmax)(from_lengths(found.scores))
         return dataclasses.replace(found, scores=scores)
 
 

@@ -90,7 +90,7 @@ def chosen_kernel(layer: Layer, examples: int) -> type[Passes] | None:
     """The kernel to route with, if any."""
     if untried.value:
         return _kernel(untried.value) if untried.value in KERNELS else None
-    if layer.options.precision or jax.config.jax_default_matmul_precision:
+    if layer.options.precision or jax.default_matmul_precision.value:
         return None  # a kernel has a precision of its own
     if not is_needed() or (jax.process_count() > 1 and not _used and str(layer) not in _trials):
         return None

@@ -37,7 +37,7 @@ def state():
     return {
         "logging": (logging.root.level, logging.root.handlers[:]),
         "warnings": warnings.filters[:],
-        "threads": threading.enumerate(),
+        "new threads": set(threading.enumerate()) - threads,
         "signals": [signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM)],
         "loop": (asyncio.get_event_loop_policy(), asyncio.get_event_loop()),
         "environment": dict(os.environ),
@@ -45,11 +45,12 @@ def state():
     }
 
 jax.devices()
+threads = set(threading.enumerate())  # an import may leave a timer, which ends meanwhile
 before = state()
 run(sys.argv[1])
 # Orbax does not wait for its workers, and those of a pool end only once it has been collected.
 deadline = time.monotonic() + 60
-while threading.enumerate() != before["threads"] and time.monotonic() < deadline:
+while state()["new threads"] and time.monotonic() < deadline:
     gc.collect()
     time.sleep(0.1)
 changed = {name: (before[name], x) for name, x in state().items() if x != before[name]}
