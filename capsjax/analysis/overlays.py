@@ -28,7 +28,7 @@ def draw_segmentation(gallery: Gallery, run: Run, test: Examples, kept: Predicti
     chosen = np.argsort(-by_case, kind="stable")[ranks]
     columns = [_pictures(run, test.cases[case], test.masks[case]) for case in chosen]
     files = kept.get("file", ())
-    titles = [f"Dice {by_case[k]:.2f}{plots.file_label(files, k, 22)}" for k in chosen]
+    titles = [f"Dice {by_case[k]:.2f}{plots.file_label(files, k, 14)}" for k in chosen]
     rows = list(zip(*columns, strict=True))
     figure = plots.image_grid(rows, ["input", "true", "predicted"], titles, cell=1.5)
     painted = enumerate(run.class_names[1:11])
