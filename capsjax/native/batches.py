@@ -98,8 +98,9 @@ def under_vmap(
             jnp.broadcast_to(x, (size, *x.shape)) if has and k not in mapped else x
             for k, (x, has) in enumerate(zip(arrays, split.arguments, strict=True))
         ]
-        # An automatic mesh does not say which axis it shards, so the longer one goes first.
-        axis = int(split.first(arrays).shape[1] > size)
+        # The sharded axis must go first, and an automatic mesh does not say which that is.
+        may_be_sharded = split.arguments.index(True) in mapped and size % jax.device_count() == 0
+        axis = int(not may_be_sharded)
         pairs = zip(arrays, split.arguments, strict=True)
         arrays = [jnp.moveaxis(x, 0, axis) if has else x for x, has in pairs]
         return on_batch_axes(function, split, 2, arrays), axis

@@ -45,7 +45,7 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "class_loss": {"label_smoothing": 0.0, "minutes": None},
     "backbone": {"backbone_preprocessing": "data"},
-    "task:segmentation": {"mask_values": [], "mask_frame": "shown"},
+    "task:segmentation": {"mask_values": [], "mask_names": [], "mask_frame": "shown"},
     "input:volume": {"geometry": "ignored", "spacing": [], "series": None},
 }
 _PATHS = ("data_dir", "labels", "init_from", "affnist_dir", "backbone_weights")
