@@ -109,7 +109,7 @@ def _chosen_for(
 ) -> tuple[Request[Recipe], dict[str, str]]:
     """The request with the settings that suit the data, and the summary's lines on them."""
     settled, input = request.settled, data.input
-    start = start if start.settings else rules.start_for_images(request, data)
+    start = start if start.settings else rules.start_for_arrays(request, data)
     request = request.supplying(start.settings)
     model = request.config.network.model
     check_suits(model, input.scale.input_shape, input.noun, is_dense=data.kind.is_dense)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from capsjax.console import warn
 from capsjax.data import labels_of
 from capsjax.data.examples import count_of
 from capsjax.errors import CapsjaxError
-from capsjax.inputs import ImageInput, TextInput
-from capsjax.models import MODELS
+from capsjax.inputs import ImageInput, SignalInput, TextInput
+from capsjax.models import MODELS, sizing
 from capsjax.models.backbones import BACKBONES, NONE, TOKENIZER, WEIGHTS, from_the_hub
 from capsjax.recipe import MUON, Recipe
 from capsjax.stages.mirroring import may_mirror
@@ -26,6 +27,14 @@ from capsjax.training import parallel
 
 _SMALLEST_FOR_BACKBONE = {3: 32, 1: 64}  # by the number of channels
 _SMALLEST_FOR_DEEP = 16
+_FEW = 2000  # with fewer examples, validation would only pick a lucky checkpoint
+_SMALL_DEEP: Settings = {"width": 24, "batch_size": 64}
+_LARGE_DEEP: Settings = {
+    "width": 64,
+    "stage_strides": (2, 2, 2),
+    "batch_size": 256,
+    "learning_rate": 0.012,
+}
 _MOST_TOKENISED = 300_000  # whose tokens take 4 GB
 _CORE_SECONDS_AN_IMAGE, _CORE_SECONDS_A_TEXT, _ACCELERATORS_CORES = 0.11, 0.015, 50
 _COMMON_IN_ENGLISH = {
@@ -55,12 +64,14 @@ def start_for_text(request: Request[Recipe], texts: Sequence[str]) -> Choice:
     return Choice({"model": "text"}, f"from scratch, as {obstacle}") if obstacle else choice
 
 
-def start_for_images(request: Request[Recipe], data: OwnData) -> Choice:
+def start_for_arrays(request: Request[Recipe], data: OwnData) -> Choice:
     """A backbone for photographs and the like, or else the best network to train from scratch."""
     is_open = "model" not in request.settled and request.config.network.model == "capsnet"
-    if not (is_open and isinstance(data.input, ImageInput) and _is_built_in(data)):
+    if not (is_open and isinstance(data.input, ImageInput | SignalInput) and _is_built_in(data)):
         return Choice({})
     *sides, channels = data.input.scale.input_shape
+    if isinstance(data.input, SignalInput):
+        return Choice({"model": _from_scratch(request, data, sides[1:])})
     if min(sides) < _SMALLEST_FOR_BACKBONE.get(channels, math.inf):
         obstacle = "backbones know larger images, or other channels"
     else:
@@ -69,9 +80,7 @@ def start_for_images(request: Request[Recipe], data: OwnData) -> Choice:
             if not (obstacle := _obstacle(request, "dinov2", _learnt_from(data), cost)):
                 settings = {"model": "dinov2"} | ({"backbone_side": side} if side < 224 else {})
                 return Choice(settings, "the images are large enough for a pretrained backbone")
-    suits_deep = isinstance(data.kind, ClassificationTask) and min(sides) >= _SMALLEST_FOR_DEEP
-    model = "deep" if suits_deep and not _ignored_by(request, "deep") else "capsnet"
-    return Choice({"model": model}, f"from scratch, as {obstacle}")
+    return Choice({"model": _from_scratch(request, data, sides)}, f"from scratch, as {obstacle}")
 
 
 def for_the_model(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
@@ -89,6 +98,8 @@ def for_the_model(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
         yield from _for_a_head(data, sized["steps"])
     elif model in ("deep", "deep_cnn") and isinstance(data.input, ImageInput):
         yield from _for_deep(request, data)
+    elif model in ("deep", "deep_cnn") and isinstance(data.input, SignalInput):
+        yield from _for_a_signal(request, data)
     elif model in ("caps_unet", "unet"):
         steps = min(max(25 * count_of(train), 1500), 10_000)
         yield Choice(MUON | {"weight_decay": 0.05, "steps": steps, "checkpoint_every": steps // 5})
@@ -101,7 +112,7 @@ def for_the_model(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
 
 def _for_a_head(data: OwnData, steps: int) -> Iterator[Choice]:
     yield Choice({"label_smoothing": 0.1})
-    if len(data.dataset.train) < 2000:  # its validation would only pick a lucky checkpoint
+    if len(data.dataset.train) < _FEW:
         yield Choice({"checkpoint_every": steps})
     else:
         larger = {"token_layer": 384, "learning_rate": 4e-3, "steps": max(steps, 2000)}
@@ -114,18 +125,40 @@ def _for_a_head(data: OwnData, steps: int) -> Iterator[Choice]:
 def _for_deep(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     examples, shape = len(data.dataset.train), data.input.scale.input_shape
     is_large = examples >= 10_000 and (request.config.budget.minutes or math.inf) >= 10
-    batch_size = request.settled.get("batch_size", 128 if is_large else 64)
-    epoch = math.ceil(examples / batch_size)
-    steps = min(max(30 * epoch, 2000), 60_000)
-    size = {"width": 64 if is_large else 24, "batch_size": batch_size}
-    length = {"steps": steps, "checkpoint_every": min(steps // 5, 2000)}
-    yield Choice(MUON | size | length, "the size and the length follow the number of examples")
+    size = _LARGE_DEEP if is_large else _SMALL_DEEP
+    epoch = math.ceil(examples / request.settled.get("batch_size", size["batch_size"]))
+    length = _length(max(30 * epoch, 2000))
+    yield Choice(
+        {**MUON, **size, **length}, "the size and the length follow the number of examples"
+    )
     if type(data.kind) is ClassificationTask:  # other targets may move with the image
         yield Choice({"shift": min(shape[:2]) // 8, "erase": min(shape[:2]) // 4})
         yield Choice({"reconstruction": math.prod(shape) <= 32 * 32})
         if "flip" not in request.settled:
             mirrors, reason = parallel.from_leader(lambda: may_mirror(data.dataset))
             yield Choice({"flip": mirrors}, reason)
+
+
+def _for_a_signal(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
+    # A stem loses fine detail, so this one leaves 16 times the length that it leaves a `capsnet`.
+    stem = sizing.stem_only(data.input.scale.input_shape, 0, {})["stem"][:-4]
+    size = {"stem": stem, "stage_strides": (2, 2, 2), "batch_size": 32}
+    examples = len(data.dataset.train)
+    length = _length(max(30 * math.ceil(examples / request.settled.get("batch_size", 32)), 600))
+    yield Choice({**MUON, **size, **length})
+    if examples < _FEW:
+        yield Choice({"checkpoint_every": length["steps"]})
+        if type(data.kind) is ClassificationTask:
+            yield Choice({"resized_crop": 0.85}, "the signals are few, so they are stretched")
+
+
+def _length(steps: int) -> Settings:
+    return {"steps": min(steps, 60_000), "checkpoint_every": min(steps // 5, 2000)}
+
+
+def _from_scratch(request: Request[Recipe], data: OwnData, sides: Sequence[int]) -> str:
+    suits_deep = isinstance(data.kind, ClassificationTask) and min(sides) >= _SMALLEST_FOR_DEEP
+    return "deep" if suits_deep and not _ignored_by(request, "deep") else "capsnet"
 
 
 def _is_built_in(data: OwnData) -> bool:
@@ -150,7 +183,9 @@ def _obstacle(request: Request[Recipe], backbone: str, examples: int, core_secon
 
 
 def _on_this_machine(request: Request[Recipe], backbone: str, core_seconds: float) -> str:
-    cores = (os.cpu_count() or 1) if jax.default_backend() == "cpu" else _ACCELERATORS_CORES
+    # A cluster's job may use only a few of its machine's cores.
+    own = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = own if jax.default_backend() == "cpu" else _ACCELERATORS_CORES
     if core_seconds / cores > 0.6 * 60 * (request.config.budget.minutes or math.inf):
         return "a backbone would take too long for --minutes"
     offline = request.config.data.is_offline

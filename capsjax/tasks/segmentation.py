@@ -172,7 +172,9 @@ class SegmentationTask(TaskKind):
 
     def data_settings(self) -> Settings:
         schedule = {"steps": _STEPS, "batch_size": _BATCH_SIZES[len(self.patch)]}
-        change = {"shift": min(self.patch) // 8, "brightness": 0.1, "contrast": 0.2}
+        # No mirrors: a left kidney and a right one may be two classes.
+        moves = {"shift": min(self.patch) // 8, "rotation": 15.0, "zoom": 0.15}
+        change = moves | {"brightness": 0.1, "contrast": 0.2}
         return {"patch_size": self.patch, "checkpoint_every": _STEPS // 5, **schedule, **change}
 
     def predictions(self, outputs: Classification) -> Predictions:

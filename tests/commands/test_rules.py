@@ -1,6 +1,8 @@
 """What `capsjax train` chooses from the data, and from the time that it is given."""
 
 import json
+import os
+import sys
 import time
 
 import numpy as np
@@ -89,6 +91,39 @@ def test_flags_win_over_the_recipe_and_the_twin_shares_it():
     settings = plan.request.config.to_dict()
     assert [settings[x] for x in ("width", "epochs", "steps", "shift")] == [8, 2, None, 0]
     assert "--width" not in plan.details["summary"]["Chosen"]
+
+
+@pytest.mark.parametrize(
+    ("length", "settings", "model", "stem"),
+    [
+        (12, {}, "capsnet", ()),
+        (1500, {}, "deep", ()),
+        (6000, {}, "deep", (16, 32)),
+        (6000, {"model": "deep_cnn"}, "deep_cnn", (16, 32)),
+        (90, {"conv_channels": 8}, "capsnet", ()),
+    ],
+)
+def test_a_signal_keeps_its_detail(length, settings, model, stem):
+    plan = planned(np.random.default_rng(0).random((40, length, 2)), **settings)
+    plan.request.refuse_ignored_flags()
+    chosen = plan.request.config.to_dict()
+    assert (chosen["model"], tuple(chosen["stem"])) == (model, stem)
+
+
+@pytest.mark.slow
+def test_rhythms_of_any_phase_are_learnt_from_a_few_signals():
+    random, labels = np.random.default_rng(0), np.arange(240) % 4
+    waves = np.sin(np.arange(100) * (0.3 + 0.15 * labels[:, None]) + 7 * random.random((240, 1)))
+    signals = waves + 0.3 * random.standard_normal(waves.shape)
+    run = capsjax.fit(signals[:40], labels[:40], quiet=True)
+    assert np.mean(run.predict(signals[40:]).names == labels[40:]) > 0.95
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines a job to some cores")
+def test_minutes_count_only_the_cores_that_the_job_may_use(hub, monkeypatch):
+    for cores, model in ((1, "deep"), (64, "dinov2")):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: range(cores))
+        assert planned(noise(), minutes=0.01).request.config.network.model == model
 
 
 def stripes(angles):
