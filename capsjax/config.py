@@ -23,6 +23,8 @@ Settings = Mapping[str, Any]
 
 BUILT_IN_FLAGS: dict[str, dataclasses.Field] = {}
 """The options of this package's own configurations, by the names that they have taken."""
+REGISTERED_FLAGS: dict[str, dataclasses.Field] = {}
+"""Those of registered models, rules and so on, as far as they have been asked for."""
 
 _WITHIN = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
 _ACCEPTED: dict[type, tuple[str, Any]] = {

@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Iterator
 
-from capsjax.config import BUILT_IN_FLAGS, type_of
+from capsjax.config import BUILT_IN_FLAGS, REGISTERED_FLAGS, type_of
 from capsjax.errors import CapsjaxError
 
 _FLAG = re.compile(r"(?<![^\s(])--([a-z_]+)(?:=('[^']*'|[^\s;)]*[^\s;).,:]|))?")
@@ -43,9 +43,10 @@ def _as_keyword(found: re.Match[str]) -> str:
     flag, text = found.groups()
     if flag == "plugins":  # Python imports them
         return found[0]
-    is_negated = flag not in BUILT_IN_FLAGS and flag.removeprefix("no") in BUILT_IN_FLAGS
+    fields = REGISTERED_FLAGS | BUILT_IN_FLAGS
+    is_negated = flag not in fields and flag.removeprefix("no") in fields
     name = flag.removeprefix("no") if is_negated else flag
-    kind = type_of(BUILT_IN_FLAGS[name]) if name in BUILT_IN_FLAGS else str
+    kind = type_of(fields[name]) if name in fields else str
     name = _RENAMED.get(name, name)
     if kind is bool and text is None:
         return f"{name}={not is_negated}"

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from capsjax.config import BUILT_IN_FLAGS, Config, Settings, option
+from capsjax.config import BUILT_IN_FLAGS, REGISTERED_FLAGS, Config, Settings, option
 from capsjax.errors import CapsjaxError
 
 T = TypeVar("T")
@@ -108,6 +108,7 @@ class Registry(Generic[T]):
             )
             field.name = f"{name}_{flag}" if flag in BUILT_IN_FLAGS else flag
             field.type = given.type or _type_of(given.default)
+            REGISTERED_FLAGS[field.name] = field
         return fields
 
     def arguments(self, name: str, settings: Settings) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def summary_of(data: OwnData, task_is_given: bool = False) -> dict[str, str]:
     dataset, account = data.dataset, data.account
     inputs = data.input.described()
     if data.layout:
-        inputs += f". The arrays are read as {data.layout}; if that is wrong, pass --layout"
+        inputs += f". The axes are read as {data.layout}; if that is wrong, pass --layout"
     summary = {
         "Layout": account.layout or dataset.name,
         "Task": TASKS.name_of(type(data.kind)) + ("" if task_is_given else _TOLD),

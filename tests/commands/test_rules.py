@@ -1,7 +1,9 @@
 """What `capsjax train` chooses from the data, and from the time that it is given."""
 
+import ast
 import json
 import os
+import re
 import sys
 import time
 
@@ -12,6 +14,7 @@ import scipy
 import capsjax
 from capsjax.data import Arrays, DataConfig, Dataset, load_dataset
 from capsjax.errors import CapsjaxError
+from capsjax.keywords import called_from, worded
 from capsjax.stages import rules
 from capsjax.stages.calling import requested
 from capsjax.stages.mirroring import may_mirror
@@ -91,6 +94,16 @@ def test_flags_win_over_the_recipe_and_the_twin_shares_it():
     settings = plan.request.config.to_dict()
     assert [settings[x] for x in ("width", "epochs", "steps", "shift")] == [8, 2, None, 0]
     assert "--width" not in plan.details["summary"]["Chosen"]
+
+
+@pytest.mark.parametrize("data", [noise(8), noise(16), noise(16, 1)[:, 0, :, 0].repeat(9, 1)])
+def test_the_chosen_settings_can_be_pasted_into_python(data):
+    plan = planned(data)
+    with called_from("python"):
+        line = worded(plan.details["summary"]["Chosen"].partition(" (")[0])
+    pasted = {k: ast.literal_eval(x) for k, x in re.findall(r"(\w+)=(\[.*?]|\S+)", line)}
+    assert len(pasted) == plan.details["summary"]["Chosen"].count("--")
+    assert planned(data, **pasted).request.config == plan.request.config
 
 
 @pytest.mark.parametrize(
