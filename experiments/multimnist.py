@@ -10,7 +10,7 @@ from capsjax.data import Dataset, first
 from capsjax.data.generated.multimnist import MultiMnist
 from capsjax.studies import Published, Request, Study, load_requested
 from capsjax.studies.comparison import ComparisonConfig, comparison
-from capsjax.studies.recipes import BEST, PAPER, QUICK, SMALL, own_rates
+from capsjax.studies.recipes import BEST, DEEPER, PAPER, QUICK, SMALL, own_rates
 from capsjax.training import parallel
 
 
@@ -68,7 +68,7 @@ def run(request: Request[OverlapConfig]) -> dict[str, Any]:
 
 
 PAIRS = {"baseline": "multimnist_cnn", "multi_label": True, "dropout": 0.0}
-TEMPERED = {"baseline": "deep_cnn", "routing_temperature": 1 / 16}
+TWINNED = {"baseline": "deep_cnn", "steps": 12_000, "test_partners": 10}
 NARROW = SMALL | PAIRS | {"batch_size": 64}
 
 STUDY = Study(
@@ -77,7 +77,7 @@ STUDY = Study(
     config=OverlapConfig,
     presets={
         "quick": QUICK | NARROW | {"steps": 1200, "test_partners": 1},
-        "best": BEST | PAIRS | TEMPERED | {"steps": 14_000, "test_partners": 10},
+        "best": BEST | DEEPER | PAIRS | TWINNED,
         "paper": PAPER | PAIRS | {"decay_steps": 20_000},
     },
     run=run,

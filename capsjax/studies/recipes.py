@@ -29,6 +29,14 @@ BEST: dict[str, Any] = MUON | {
 }
 """Capsules on a residual stem, trained by Muon with weight decay. Each study gives the length."""
 
+DEEPER: dict[str, Any] = {
+    "depth": 2,
+    "batch_size": 128,
+    "routing_temperature": 1 / 16,
+    "class_loss": "logistic",
+}
+"""What `BEST` gained by on held-out pairs of overlapping digits."""
+
 PAPER: dict[str, Any] = {
     "steps": 300_000,
     "learning_rate": 1e-3,
