@@ -127,7 +127,7 @@ def _for_deep(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     is_large = examples >= 10_000 and (request.config.budget.minutes or math.inf) >= 10
     size = _LARGE_DEEP if is_large else _SMALL_DEEP
     epoch = math.ceil(examples / request.settled.get("batch_size", size["batch_size"]))
-    length = _length(max(30 * epoch, 2000))
+    length = _length(max((60 if is_large else 30) * epoch, 2000))
     yield Choice(
         {**MUON, **size, **length}, "the size and the length follow the number of examples"
     )
