@@ -3,7 +3,7 @@
 from capsjax import cli
 from capsjax.studies import ClassifierConfig, Published, Study, run_classifier
 from capsjax.studies.published import SABOUR
-from capsjax.studies.recipes import BEST, EFFICIENT, LONG, OFFICIAL, PAPER, QUICK, SMALL
+from capsjax.studies.recipes import BEST, DEEPER, EFFICIENT, LONG, OFFICIAL, PAPER, QUICK, SMALL
 
 
 def _capsnet(iterations: int, decoder: bool, error: float, deviation: float) -> Published:
@@ -33,7 +33,7 @@ STUDY = Study(
         "long": LONG | {"shift": 2, "epochs": 18.0},
         "efficient": EFFICIENT | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
-        "best": BEST | DISTORTED | WRINKLED | {"epochs": 16.0},
+        "best": BEST | DEEPER | DISTORTED | WRINKLED | {"width": 32, "epochs": 36.0},
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},
     },
