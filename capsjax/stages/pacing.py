@@ -16,6 +16,7 @@ _SHARE_FOR_TIMING, _LONGEST_TIMING = 0.04, 10
 # Scoring a batch takes about this share of a step on it, and compiling that this share of a step's.
 _FORWARD_SHARE = 0.3
 _SECONDS_TO_SAVE = 0.4
+_SECONDS_TO_LOG = 0.0015  # after each dispatch, which is much beside a head's short step
 
 
 def is_timed(request: Request[Any]) -> bool:
@@ -64,7 +65,7 @@ def _steps_until(deadline: float, task: Task, config: TrainingConfig) -> int:
     compiling, once = time.monotonic() - started, seconds_for(1)
     timing = min(_SHARE_FOR_TIMING * (deadline - started), _LONGEST_TIMING)
     dispatches = parallel.from_leader(lambda: max(round(timing / once), 1))
-    pace = seconds_for(dispatches) / dispatches / engine.steps_per_dispatch
+    pace = (seconds_for(dispatches) / dispatches + _SECONDS_TO_LOG) / engine.steps_per_dispatch
     scoring = _FORWARD_SHARE * pace * len(task.validation or ()) / config.batch_size
     besides = _VALIDATIONS * (scoring + _SECONDS_TO_SAVE) + _FORWARD_SHARE * compiling
     return parallel.from_leader(lambda: int((deadline - time.monotonic() - besides) / pace))
