@@ -35,7 +35,7 @@ DEEPER: dict[str, Any] = {
     "routing_temperature": 1 / 16,
     "class_loss": "logistic",
 }
-"""What `BEST` gained by on held-out pairs of overlapping digits."""
+"""Additions to `BEST` for digits. They were chosen on held-out pairs of overlapping ones."""
 
 PAPER: dict[str, Any] = {
     "steps": 300_000,
