@@ -52,7 +52,8 @@ def _as_keyword(found: re.Match[str]) -> str:
         return f"{name}={not is_negated}"
     if text is None:
         return f"`{name}`"
-    is_tuple = typing.get_origin(kind) is tuple
+    # Two commands may share a name, as they do `image_size`, of which only one takes several.
+    is_tuple = typing.get_origin(kind) is tuple or (kind is int and "," in text)
     items = filter(None, text.strip("'").split(",")) if is_tuple else [text.strip("'")]
     written = ", ".join(x if _NUMBER.fullmatch(x) else repr(x) for x in items)
     return f"{name}=[{written}]" if is_tuple else f"{name}={written}"

@@ -1,6 +1,7 @@
 """What `capsjax train` chooses from the data, and from the time that it is given."""
 
 import ast
+import importlib
 import json
 import os
 import re
@@ -98,6 +99,7 @@ def test_flags_win_over_the_recipe_and_the_twin_shares_it():
 
 @pytest.mark.parametrize("data", [noise(8), noise(16), noise(16, 1)[:, 0, :, 0].repeat(9, 1)])
 def test_the_chosen_settings_can_be_pasted_into_python(data):
+    importlib.import_module("capsjax.studies.autoencoder")  # whose `image_size` is one number
     plan = planned(data)
     with called_from("python"):
         line = worded(plan.details["summary"]["Chosen"].partition(" (")[0])
