@@ -126,11 +126,8 @@ def _for_deep(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     examples, shape = len(data.dataset.train), data.input.scale.input_shape
     is_large = examples >= 10_000 and (request.config.budget.minutes or math.inf) >= 10
     size = _LARGE_DEEP if is_large else _SMALL_DEEP
-    epoch = math.ceil(examples / request.settled.get("batch_size", size["batch_size"]))
-    length = _length(max((60 if is_large else 30) * epoch, 2000))
-    yield Choice(
-        {**MUON, **size, **length}, "the size and the length follow the number of examples"
-    )
+    recipe = _scheduled(request, size, examples, epochs=60 if is_large else 30, fewest_steps=2000)
+    yield Choice(recipe, "the size and the length follow the number of examples")
     if type(data.kind) is ClassificationTask:  # other targets may move with the image
         yield Choice({"shift": min(shape[:2]) // 8, "erase": min(shape[:2]) // 4})
         yield Choice({"reconstruction": math.prod(shape) <= 32 * 32})
@@ -144,16 +141,20 @@ def _for_a_signal(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     stem = sizing.stem_only(data.input.scale.input_shape, 0, {})["stem"][:-4]
     size = {"stem": stem, "stage_strides": (2, 2, 2), "batch_size": 32}
     examples = len(data.dataset.train)
-    length = _length(max(30 * math.ceil(examples / request.settled.get("batch_size", 32)), 600))
-    yield Choice({**MUON, **size, **length})
+    recipe = _scheduled(request, size, examples, epochs=30, fewest_steps=600)
+    yield Choice(recipe)
     if examples < _FEW:
-        yield Choice({"checkpoint_every": length["steps"]})
+        yield Choice({"checkpoint_every": recipe["steps"]})
         if type(data.kind) is ClassificationTask:
             yield Choice({"resized_crop": 0.85}, "the signals are few, so they are stretched")
 
 
-def _length(steps: int) -> Settings:
-    return {"steps": min(steps, 60_000), "checkpoint_every": min(steps // 5, 2000)}
+def _scheduled(
+    request: Request[Recipe], size: Settings, examples: int, epochs: int, fewest_steps: int
+) -> Settings:
+    epoch = math.ceil(examples / request.settled.get("batch_size", size["batch_size"]))
+    steps = min(max(epochs * epoch, fewest_steps), 60_000)
+    return {**MUON, **size, "steps": steps, "checkpoint_every": min(steps // 5, 2000)}
 
 
 def _from_scratch(request: Request[Recipe], data: OwnData, sides: Sequence[int]) -> str:
