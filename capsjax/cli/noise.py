@@ -21,8 +21,9 @@ _LOGS = {
     "matplotlib.font_manager": r"Matplotlib is building the font cache",
     # A traceback for each request that fails. The store waits, or reports the failure itself.
     "gcsfs": r"\w+ (out of retries on|non-retriable) exception",
-    # Orbax's traceback of an error that it then raises, as on a full disk.
+    # Orbax's tracebacks of an error that it then raises, as on a full disk.
     "absl": r"\[process=.* _SignalingThread.run\(\) raised an exception",
+    "asyncio": r"Task exception was never retrieved\n.*/orbax/",
 }
 
 

@@ -181,7 +181,10 @@ class Checkpoints:
             try:
                 yield
             except CapsjaxError:
-                clear()  # give a full disk its space back
+                # Give a full disk its space back. Orbax's other threads may still be writing, and
+                # what they leave is hidden by the marker until the next start deletes it.
+                with contextlib.suppress(OSError):
+                    clear()
                 raise
             marker.unlink(missing_ok=True)
 

@@ -13,7 +13,7 @@ from etils import epath
 
 from capsjax.errors import CapsjaxError
 from capsjax.inference import load
-from capsjax.storage import lock
+from capsjax.storage import arrays, lock
 from capsjax.storage.directory import RunDirectory
 from capsjax.training import Interrupted, engine, memory, train
 from tests.helpers import assert_close, assert_finite, assert_identical, write_files
@@ -139,6 +139,23 @@ def test_a_full_disk(reference, workdir, monkeypatch, failing_write):
             train(TASK, CONSTANT, workdir)
     assert RunDirectory(workdir).checkpoints.latest().step == 8
     assert_ends_like(reference, workdir)
+
+
+def test_a_failure_to_clean_up_does_not_hide_a_full_disk(reference, workdir, monkeypatch):
+    def fill_up(folder, _):
+        folder.with_name(f"{folder.name}.orbax-checkpoint-tmp").mkdir()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def still_written_to(*_, **__):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(arrays, "write", fill_up)
+        patch.setattr(type(RunDirectory(workdir).path), "rmtree", still_written_to)
+        with pytest.raises(CapsjaxError, match=r"checkpoints/12: No space left on device"):
+            train(TASK, CONSTANT, workdir)
+    assert_ends_like(reference, workdir)
+    assert not list(workdir.glob("checkpoints/12.*"))
 
 
 @pytest.mark.parametrize(
