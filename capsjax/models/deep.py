@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array, lax
 
@@ -70,6 +71,10 @@ class _Residual(nn.Module):
     depth: int = option(1, "Residual blocks in each stage.", at_least=0, at_most=100)
     width: int = option(32, "Channels of the first stage. Each later one doubles them.", at_least=1)
     stage_strides: tuple[int, ...] = option((2, 2), "The stride of each stage.", at_least=1)
+    flip_at_test: bool = option(
+        False,
+        "Average the scores of an image and its mirror image. Predicting takes twice as long.",
+    )
     primary_types: int = 8
     primary_size: int = 16
     stem: Sequence[int] = ()
@@ -102,6 +107,13 @@ class _Residual(nn.Module):
                 maps = layer(f"{name}_{block}b", hidden, channels, skip=skip)
         return layer("primary", maps, self.primary_types * self.primary_size, rectify=False)
 
+    def _of_mirror(self, images: Array, training: bool) -> Classification | None:
+        """The outputs for the mirror images, if they count. Nothing of them is sown."""
+        if training or not self.flip_at_test or self.is_initializing():
+            return None
+        one_way: Any = self.clone(flip_at_test=False)
+        return one_way.apply(self.variables, jnp.flip(images, -2))
+
 
 @register_model("deep", _SPEC)
 class DeepCapsNet(_Residual, CapsuleHead, WithDecoder):
@@ -122,6 +134,8 @@ class DeepCapsNet(_Residual, CapsuleHead, WithDecoder):
         """Classifies `[N, H, W, C]`. With `keys`, in training, it uses the batch's statistics."""
         features = self._features(images, training=keys is not None)
         routed = self.route(features, self.shared_weights)
+        if mirror := self._of_mirror(images, training=keys is not None):
+            routed = routed._replace(activations=(routed.activations + mirror.scores) / 2)
         return classified(routed, targets, self.decode if self.reconstruction else None)
 
 
@@ -140,4 +154,7 @@ class DeepConvNet(_Residual):
             self._features(images, keys is not None), rectify=True
         ).array()
         pooled = features.mean(range(-self._sides - 1, -1))
+        if mirror := self._of_mirror(images, training=keys is not None):
+            assert mirror.features is not None
+            pooled = (pooled + mirror.features) / 2  # and so the mean of the logits
         return dense_head(pooled, self.classes, self.dtype, self.multi_label)

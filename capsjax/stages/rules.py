@@ -131,9 +131,11 @@ def _for_deep(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:
     if type(data.kind) is ClassificationTask:  # other targets may move with the image
         yield Choice({"shift": min(shape[:2]) // 8, "erase": min(shape[:2]) // 4})
         yield Choice({"reconstruction": math.prod(shape) <= 32 * 32})
-        if "flip" not in request.settled:
+        if (mirrors := request.settled.get("flip")) is None:
             mirrors, reason = parallel.from_leader(lambda: may_mirror(data.dataset))
             yield Choice({"flip": mirrors}, reason)
+        if mirrors:
+            yield Choice({"flip_at_test": True})
 
 
 def _for_a_signal(request: Request[Recipe], data: OwnData) -> Iterator[Choice]:

@@ -27,6 +27,7 @@ def inherited_settings(source: Run) -> Settings:
         raise CapsjaxError("--init_from must be the run of a classifier.")
     network = NetworkConfig.from_dict(source.config).to_dict()
     del network["multi_label"]
+    network.pop("flip_at_test", None)  # the new classes may not survive a mirror
     change = {"crop": source.preprocessing.crop, "standardize": source.preprocessing.standardize}
     return {**network, **source.input.shape_settings(), **change, **_columns_of(source)}
 

@@ -45,6 +45,7 @@ _NEW_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "class_loss": {"label_smoothing": 0.0, "minutes": None},
     "backbone": {"backbone_preprocessing": "data"},
+    "stage_strides": {"flip_at_test": False},
     "task:segmentation": {"mask_values": [], "mask_names": [], "mask_frame": "shown"},
     "input:volume": {"geometry": "ignored", "spacing": [], "series": None},
 }
@@ -79,6 +80,7 @@ def _to_format_2(stored: Stored, directory: epath.Path) -> Stored:
 def _to_format_3(stored: Stored, directory: epath.Path) -> Stored:
     config = _completed(stored["config"], _NEW_IN_FORMAT_3)
     config.pop("keep_sharp", None)
+    config |= {"ensemble": 1} if stored["experiment"] == "mnist" else {}
     config |= {x: _absolute(config[x], directory, config) for x in _PATHS if config.get(x)}
     if "group_column" in config:  # unset, it now means "tell from the data"
         config["group_column"] = config["group_column"] or "none"

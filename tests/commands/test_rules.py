@@ -97,6 +97,19 @@ def test_flags_win_over_the_recipe_and_the_twin_shares_it():
     assert "--width" not in plan.details["summary"]["Chosen"]
 
 
+def test_only_a_run_that_learns_from_mirrors_is_tested_with_them(tmp_path):
+    def is_mirrored(**settings):
+        return planned(noise(16), **settings).learner.model.flip_at_test
+
+    assert is_mirrored(flip=True) and is_mirrored(flip=True, model="deep_cnn")
+    assert not is_mirrored() and not is_mirrored(flip=True, flip_at_test=False)
+    brief = {"steps": 1, "width": 2, "depth": 0, "figures": False, "quiet": True}
+    run = capsjax.fit(noise(16), np.arange(40) % 2, flip=True, workdir=tmp_path, **brief)
+    own, mirrored = (run.predict(x).scores for x in (noise(16), noise(16)[:, :, ::-1]))
+    np.testing.assert_allclose(own, mirrored, 1e-4)
+    assert not is_mirrored(init_from=tmp_path)
+
+
 @pytest.mark.parametrize("data", [noise(8), noise(16), noise(16, 1)[:, 0, :, 0].repeat(9, 1)])
 def test_the_chosen_settings_can_be_pasted_into_python(data):
     importlib.import_module("capsjax.studies.autoencoder")  # whose `image_size` is one number

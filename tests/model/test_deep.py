@@ -49,6 +49,22 @@ def test_only_shared_weights_ignore_where_a_signals_event_is(shared):
     assert (np.abs(early - late).max() < 1e-4 * np.abs(early).max()) == shared
 
 
+@pytest.mark.parametrize(("name", "output"), [("deep", "scores"), ("deep_cnn", "logits")])
+def test_flip_at_test_averages_over_the_mirror_but_not_in_training(name, output):
+    plain, both = (built((8, 8, 1), model=name, depth=0, flip_at_test=x) for x in (False, True))
+    images, keys = normal(4, 8, 8, 1), jax.random.split(jax.random.key(0), 4)
+    variables = jax.jit(both.init)(jax.random.key(0), images)
+
+    def found(model, images, keys=None):
+        apply = jax.jit(lambda x: model.apply(variables, x, keys=keys, mutable=["batch_stats"]))
+        return getattr(apply(images)[0], output)
+
+    own, mirrored = found(plain, images), found(plain, images[:, :, ::-1])
+    assert np.abs(own - mirrored).max() > 0.01 * np.abs(own).max()
+    assert_close(found(both, images), (own + mirrored) / 2)
+    assert_close(found(both, images, keys), found(plain, images, keys))
+
+
 def test_the_rules_options_reach_it():
     def couplings(**settings):
         model = built(depth=0, **settings)
