@@ -1,18 +1,12 @@
 """Trains an ensemble of CapsNets on 24×24 crops of CIFAR-10, with leaky routing and 64 types."""
 
 import dataclasses
-from typing import Any
-
-import numpy as np
 
 from capsjax import cli
 from capsjax.config import option
-from capsjax.data import labels_of
-from capsjax.studies import ClassifierConfig, Published, Request, Study, load_requested
-from capsjax.studies.comparison import comparison
+from capsjax.studies import ClassifierConfig, Published, Study, run_ensemble
 from capsjax.studies.published import SABOUR
 from capsjax.studies.recipes import BEST, OFFICIAL, PAPER, QUICK, SMALL
-from capsjax.tasks import Scored, Trials
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,27 +16,6 @@ class EnsembleConfig(ClassifierConfig):
     ensemble: int = option(
         1, "Models, with successive seeds, whose scores are averaged.", at_least=1, identity=False
     )
-
-
-def run(request: Request[EnsembleConfig]) -> dict[str, Any]:
-    request, dataset = load_requested(request)
-    labels = labels_of(dataset.test)
-    with comparison(request, dataset) as study:
-        pool = study.repeat("seed", request.config.ensemble)
-        sums = np.cumsum([tested.kept["scores"] for tested in pool.tests.joined], 0)
-        rights = sums.argmax(-1) == labels  # of the first model, the first two, and so on
-        rows = [
-            row | {"ensemble_accuracy": float(right.mean())}
-            for row, right in zip(study.rows(), rights, strict=True)
-        ]
-        figures = {"ensemble": len(rows), "comparison": rows}
-        if len(rows) > 1:
-            kept = {"scores": sums[-1] / len(rows), "targets": labels}
-            together = Scored.of(pool.kind, {"accuracy": rights[-1]}, kept)
-            figures |= Trials(pool.kind, [[together]]).result("test_") | together.tables(pool.kind)
-            figures |= {x: sum(row[x] for row in rows) for x in ("parameters", "training_seconds")}
-            figures["notes"] = ["Validation, routing and the curves are those of the first model."]
-        return study.conclude(figures, is_ensemble=True)
 
 
 CIFAR = {"dataset": "cifar10", "crop": 24, "leaky": True}
@@ -69,7 +42,7 @@ STUDY = Study(
         "paper": PAPER | FULL,
         "official": OFFICIAL | FULL | AUTHORS_INPUT | {"padding": "SAME", "reconstruction": False},
     },
-    run=run,
+    run=run_ensemble,
     published=[Published(0.106, f"{SABOUR}, an ensemble of 7", {"ensemble": 7})],
 )
 

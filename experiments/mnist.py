@@ -1,9 +1,33 @@
 """Trains the CapsNet of "Dynamic Routing Between Capsules" (2017) on MNIST."""
 
+import dataclasses
+from typing import Any
+
 from capsjax import cli
-from capsjax.studies import ClassifierConfig, Published, Study, run_classifier
+from capsjax.config import option
+from capsjax.studies import (
+    ClassifierConfig,
+    Published,
+    Request,
+    Study,
+    run_classifier,
+    run_ensemble,
+)
 from capsjax.studies.published import SABOUR
 from capsjax.studies.recipes import BEST, DEEPER, EFFICIENT, LONG, OFFICIAL, PAPER, QUICK, SMALL
+
+
+@dataclasses.dataclass(frozen=True)
+class MnistConfig(ClassifierConfig):
+    """The ensemble."""
+
+    ensemble: int = option(
+        1, "Models, with successive seeds, whose scores are averaged.", at_least=1
+    )
+
+
+def run(request: Request[Any]) -> dict[str, Any]:
+    return run_ensemble(request) if request.config.ensemble > 1 else run_classifier(request)
 
 
 def _capsnet(iterations: int, decoder: bool, error: float, deviation: float) -> Published:
@@ -27,17 +51,17 @@ PRETRAINED = {"epochs": 15.0, "batch_size": 64, "reconstruction_weight": 0.002}
 STUDY = Study(
     name="mnist",
     summary=__doc__,
-    config=ClassifierConfig,
+    config=MnistConfig,
     presets={
         "quick": QUICK | {"shift": 2},
         "long": LONG | {"shift": 2, "epochs": 18.0},
         "efficient": EFFICIENT | DISTORTED | {"epochs": 18.0},
         "pretrained": LONG | SMALL | DISTORTED | PRETRAINED,
-        "best": BEST | DEEPER | DISTORTED | WRINKLED | {"width": 32, "epochs": 36.0},
+        "best": BEST | DEEPER | DISTORTED | WRINKLED | {"width": 32, "epochs": 36.0, "ensemble": 3},
         "paper": PAPER | {"shift": 2},
         "official": OFFICIAL | {"shift": 2},
     },
-    run=run_classifier,
+    run=run,
     published=TABLE_1,
 )
 

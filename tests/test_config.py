@@ -3,7 +3,6 @@ import json
 import pytest
 
 from capsjax.errors import CapsjaxError
-from capsjax.recipe import ClassifierConfig
 from capsjax.studies.published import published_for
 from experiments.mnist import STUDY
 
@@ -14,7 +13,7 @@ def workdir(**options):
 
 def test_a_configuration_survives_json():
     config = STUDY.request("official", decoder_sizes=(3, 4)).config
-    assert ClassifierConfig.from_dict(json.loads(json.dumps(config.to_dict()))) == config
+    assert STUDY.config.from_dict(json.loads(json.dumps(config.to_dict()))) == config
 
 
 def test_flags_override_the_preset_and_unset_ones_do_not():

@@ -6,6 +6,7 @@ from capsjax.stages.request import Request, Study
 from capsjax.stages.running import FinishedRun
 from capsjax.studies.classifier import run_classifier, train_classifier
 from capsjax.studies.data import load_requested
+from capsjax.studies.ensemble import run_ensemble
 from capsjax.studies.published import Published
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "record",
     "run_classifier",
     "run_directory",
+    "run_ensemble",
     "train_classifier",
 ]

@@ -137,6 +137,12 @@ def test_cifar10_averages_its_members_scores(run):
     assert "test_accuracy_interval" in result
 
 
+def test_an_ensemble_of_mnist_never_replaces_a_single_run(run, command):
+    run("mnist", figures=False)
+    outcome = command(study("mnist"), "--ensemble=2", "--workdir=run")
+    assert outcome.status == 1 and "--ensemble is 1 there but 2 here" in outcome.err
+
+
 @pytest.mark.slow
 def test_table1_sums_up_its_runs_and_widens_without_repeating_them(run, tmp_path, monkeypatch):
     settings = {"iterations": 1, "reconstruction": False, "seeds": 2, "figures": False}
