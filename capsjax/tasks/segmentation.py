@@ -1,7 +1,6 @@
 """Segmentation: a class for every pixel of an image, or every voxel of a volume."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -25,19 +24,17 @@ from capsjax.data.scans import volumes
 from capsjax.errors import CapsjaxError
 from capsjax.inputs import Input
 from capsjax.models import Classification
-from capsjax.models.unet import LEVELS
 from capsjax.registry import fact
 from capsjax.tasks import mask_shapes, regions
 from capsjax.tasks.base import SHARE, TASKS, Predictions, TaskKind, TaskSpec
 from capsjax.tasks.class_losses import class_weights_of
 from capsjax.tasks.mask_reading import Masks, Reader
 from capsjax.tasks.mask_values import Legend, Wishes, legend_of
+from capsjax.tasks.patch_size import MULTIPLE, patch_for
 
-_MULTIPLE = 2**LEVELS
-# By the number of sides.
-_MOST_DEFAULT_PIXELS, _BATCH_SIZES = {2: 128**2, 3: 50_000}, {2: 8, 3: 4}
+_BATCH_SIZES = {2: 8, 3: 4}  # by the number of sides
 _STEPS, _PATCHES_AT_ONCE = 1500, 8
-_MASKS_MB, _MOST_PIXELS = 1024, 2**24
+_MASKS_MB = 1024
 _TO_STITCH = (
     "Spread patches evenly, so that they overlap by at least half. Add their scores, weighted by a "
     "Gaussian whose deviation is an eighth of each side. Of each class in `in_one_piece`, keep "
@@ -72,8 +69,8 @@ class SegmentationTask(TaskKind):
     reported: ClassVar = {"dice": SHARE}
     patch_size: tuple[int, ...] = option(
         (),
-        f"SIDE, or one for each axis, in multiples of {_MULTIPLE}.",
-        at_least=_MULTIPLE,
+        f"SIDE, or one for each axis, in multiples of {MULTIPLE}.",
+        at_least=MULTIPLE,
         at_most=4096,
     )
     background: str | None = option(None, "Its mask value. By default 0, or else the commonest.")
@@ -108,7 +105,7 @@ class SegmentationTask(TaskKind):
         names = self._masks(train).regions_among(self.class_names) if may_have_regions else ()
         task = dataclasses.replace(
             self,
-            patch=self._patch(train.inputs),
+            patch=patch_for(train.inputs, self.patch_size),
             region_names=names,
             are_boolean=all(getattr(x, "dtype", None) == np.bool_ for x in train.labels),
         )
@@ -377,31 +374,6 @@ class SegmentationTask(TaskKind):
     def _masks(self, labelled: Labelled) -> Masks:
         source = masks.Source(None, self._how, self.mask_frame, self.plain_masks)
         return Masks(labelled, source, self.mask_threshold, self.region_names)
-
-    def _patch(self, examples: Any) -> tuple[int, ...]:
-        sides = ragged.usual_sides(examples)
-        if given := self.patch_size * (len(sides) if len(self.patch_size) == 1 else 1):
-            if len(given) != len(sides) or any(side % _MULTIPLE for side in given):
-                raise CapsjaxError(
-                    f"--patch_size needs 1 or {len(sides)} multiples of {_MULTIPLE}."
-                )
-            largest = np.max([example.shape[:-1] for example in examples], axis=0)
-            most = [_MULTIPLE * math.ceil(side / _MULTIPLE) for side in largest]
-            padded = max(2 ** len(most) * math.prod(most), 8 * _MOST_DEFAULT_PIXELS[len(most)])
-            if math.prod(given) > (limit := min(padded, _MOST_PIXELS)):
-                raise CapsjaxError(
-                    f"--patch_size asks for {math.prod(given):,} pixels, and the limit for these "
-                    f"examples is {limit:,}. Pass a smaller one, or none."
-                )
-            return given
-        patch = [_MULTIPLE * math.ceil(side / _MULTIPLE) for side in sides]
-        while math.prod(patch) > _MOST_DEFAULT_PIXELS[len(patch)]:
-            # First the sides that were rounded up, and then the longest.
-            axis = max(
-                range(len(patch)), key=lambda k: (patch[k] > max(sides[k], _MULTIPLE), patch[k])
-            )
-            patch[axis] -= _MULTIPLE
-        return tuple(patch)
 
     def _planes(self, classes: Array) -> Array:
         """`[N, classes, pixels]`, true where a pixel has that class."""
